@@ -136,6 +136,7 @@ def build_parser() -> argparse.ArgumentParser:
     study.add_argument("study", help="a built-in study, such as main or ablations, or a JSON file")
     study.add_argument("--seeds", type=int, nargs="+", help="(default: 0 to 4)")
     study.add_argument("--control", help="the variant that the others are compared with")
+    study.add_argument("--missing_input", action="store_true", help="also score under LNLN's protocol")
 
     demo = command("demo", "Serve a page, on this computer only, that scores a clip or a sentence.")
     _add_model_flags(demo, dtype="auto")

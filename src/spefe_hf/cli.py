@@ -180,7 +180,8 @@ def study(args: Namespace) -> None:
 
     disable_progress_bar()
     with contextlib.redirect_stdout(sys.stderr):
-        table = run_study(args.study, seeds=args.seeds, control=args.control, **parse_flags(args.flags))
+        own = {name: getattr(args, name) for name in ("seeds", "control", "missing_input")}
+        table = run_study(args.study, **own, **parse_flags(args.flags))
     print(table)
 
 

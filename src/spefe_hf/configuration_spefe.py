@@ -64,6 +64,8 @@ class SpefeConfig(PreTrainedConfig):
         mask_probability: Share of text tokens masked for that loss.
         swap_probability: Share of clips that get another clip's audio, or video, for the alignment loss.
         modality_dropout: Share of clips that lose their audio, or video, in training.
+        hardening: Share of training clips that are damaged: erased positions, and noisy, delayed or
+            another clip's features.
         feature_set: What is known of the training features; see `SpefeProcessor`.
         data_sha256: The hash of the data that `spefe train` used, by which `spefe evaluate` knows it again.
         num_labels: 1 for sentiment, 6 for MOSEI's emotions.
@@ -90,6 +92,8 @@ class SpefeConfig(PreTrainedConfig):
     mask_token_id: int = 103
     swap_probability: float = 0.25
     modality_dropout: float = 0.0
+    hardening: float = 0.0
+    unknown_token_id: int | None = None
     feature_set: dict[str, dict[str, Any]] | None = None
     data_sha256: str | None = None
     format_version: int = FORMAT_VERSION
@@ -119,6 +123,10 @@ class SpefeConfig(PreTrainedConfig):
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 <= value < 1:
                 raise ValueError(f"{name} must be in [0, 1), not {value!r}.")
+        if not isinstance(self.hardening, int | float) or not 0 <= self.hardening <= 1:
+            raise ValueError(f"hardening must be in [0, 1], not {self.hardening!r}.")
+        if self.hardening and self.unknown_token_id is None:
+            raise ValueError("hardening needs unknown_token_id. Give the tokenizer's unk_token_id.")
         if not isinstance(self.fusion_loss_weight, int | float) or not self.fusion_loss_weight >= 0:
             raise ValueError(f"fusion_loss_weight must be 0 or more, not {self.fusion_loss_weight!r}.")
         for name in ("joint_streams", "masked_token_loss"):

@@ -22,6 +22,7 @@ from transformers.utils import ModelOutput
 from .backbone_spefe import load_backbone
 from .configuration_spefe import SpefeConfig
 from .encoder_spefe import Trace, dropout, run_layers
+from .hardening_spefe import Damage
 from .hub_spefe import complete_upload
 from .layers_spefe import SpefeFusionGate, SpefeHead, SpefeTokenHead, encode_positions
 from .packing_spefe import (
@@ -125,11 +126,12 @@ class SpefeForSentimentRegression(PreTrainedModel):
         encoder, head = load_backbone(backbone, **hub)
         if head is None and settings.get("masked_token_loss"):
             raise ValueError(f"masked_token_loss needs a pretrained masked-token head; {backbone} has none.")
-        text = encoder.config
+        text, tokenizer = encoder.config, AutoTokenizer.from_pretrained(backbone, **hub)
         defaults: dict[str, Any] = {
             "backbone_name": None if Path(backbone).exists() else str(backbone),
             "masked_token_loss": head is not None,
-            "mask_token_id": AutoTokenizer.from_pretrained(backbone, **hub).mask_token_id,
+            "mask_token_id": tokenizer.mask_token_id,
+            "unknown_token_id": tokenizer.unk_token_id,
             "max_text_length": min(SpefeConfig.max_text_length, text.max_position_embeddings - 2),
         }
         model = cls(SpefeConfig(text_config=text, **defaults | settings), encoder)
@@ -194,12 +196,15 @@ class SpefeForSentimentRegression(PreTrainedModel):
         with_stream_losses = self.training and labels is not None
 
         # The text passes the lower layers once, alone.
-        tokens = input_ids.flatten()[upload(text.source, device)]
+        seen = tokens = input_ids.flatten()[upload(text.source, device)]
+        damage = Damage(count, config.hardening) if self.training and config.hardening else None
+        if damage is not None and config.unknown_token_id is not None:
+            seen = damage.erase_tokens(tokens, text, config.unknown_token_id)
         masked = np.zeros(len(tokens), dtype=bool)
         if with_stream_losses and self.token_head is not None:
             masked = choose_masked(text, config.mask_probability)
         hidden = self.backbone.embeddings(
-            input_ids=tokens.masked_fill(upload(masked, device), config.mask_token_id)[None],
+            input_ids=seen.masked_fill(upload(masked, device), config.mask_token_id)[None],
             token_type_ids=torch.zeros_like(tokens)[None],
             position_ids=upload(text.position + config.position_offset, device)[None],
         )[0]
@@ -226,7 +231,7 @@ class SpefeForSentimentRegression(PreTrainedModel):
                 )
             check_width(name, values.shape[2], getattr(config, f"{name}_dim"))
             steps = host_masks.get(f"{name}_mask", mask, values)
-            streams.append(self._fuse(name, hidden, text, windows, values, steps, with_stream_losses))
+            streams.append(self._fuse(name, hidden, text, windows, values, steps, with_stream_losses, damage))
         hidden = torch.cat([stream.hidden for stream in streams])
         lengths = np.concatenate([stream.layout.lengths for stream in streams])
         sizes = [len(stream.layout.lengths) for stream in streams]
@@ -284,6 +289,7 @@ class SpefeForSentimentRegression(PreTrainedModel):
         values: torch.Tensor,
         mask: np.ndarray,
         swap: bool,
+        damage: Damage | None,
     ) -> _EncodedStream:
         """One modality's stream, for the windows that have it."""
         config, gate, device = self.config, self.gates[name], hidden.device
@@ -292,7 +298,10 @@ class SpefeForSentimentRegression(PreTrainedModel):
         if swap and config.alignment_loss:
             donors = choose_donors(rows.lengths, config.swap_probability)
             rows = swap_features(rows, donors)
-        features = values.flatten(0, 1)[upload(rows.source, device)]
+        if damage is None:
+            features = values.flatten(0, 1)[upload(rows.source, device)]
+        else:  # a swap that the alignment loss is not told of would teach it the wrong answer
+            features = damage.read_features(values.flatten(0, 1), rows, shuffle=not config.alignment_loss)
         features = encode_positions(features, rows.position, config.alpha)
         if gate.start is None:
             layout = join(text.lengths, rows.lengths)

@@ -90,10 +90,14 @@ def pack_features(mask: np.ndarray, windows: Windows, drop_probability: float = 
     return Rows(source, source - origin, lengths)
 
 
+def inner_tokens(text: Rows) -> np.ndarray:
+    """(rows,) True for all but each window's first and last token."""
+    return (text.position > 0) & (text.position < np.repeat(text.lengths - 1, text.lengths))
+
+
 def choose_masked(text: Rows, probability: float) -> np.ndarray:
-    """(rows,) True for a fixed share of the tokens, never a window's first or last."""
-    last = np.repeat(text.lengths - 1, text.lengths)
-    candidates = np.flatnonzero((text.position > 0) & (text.position < last))
+    """(rows,) True for a fixed share of the inner tokens."""
+    candidates = np.flatnonzero(inner_tokens(text))
     masked = np.zeros(len(text.source), dtype=bool)
     masked[candidates[torch.randperm(len(candidates)).numpy()[: round(probability * len(candidates))]]] = True
     return masked

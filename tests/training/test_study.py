@@ -124,6 +124,23 @@ def test_the_test_split_is_scored_on_request_and_only_then_shown(study, finished
     assert "## Test" not in study("main", finished, seeds=[0])
 
 
+def test_missing_input_is_scored_on_request_and_only_then_shown(study, tmp_path, monkeypatch):
+    options = {"seeds": [0], "num_train_epochs": 2}
+    study("main", tmp_path, **options)
+    table = study("hardening", tmp_path, **options, missing_input=True)
+    for name in ("full", "hardened"):
+        run = record(tmp_path, name)
+        missing = run["missing_input"]["validation"]
+        assert len(missing["mae_by_rate"]) == 10
+        assert missing["mae_by_rate"][0] == pytest.approx(run["validation"]["mae"], abs=0.01)
+        assert missing["mae"] == pytest.approx(np.mean(missing["mae_by_rate"]))
+        assert f"| {name} | {missing['mae']:.3f} |" in table.split("Missing input")[1]
+        assert "test" not in run["missing_input"]
+    monkeypatch.delattr(study_runs, "run_training")
+    assert study("hardening", tmp_path, **options, missing_input=True) == table
+    assert "Missing input" not in study("hardening", tmp_path, **options)
+
+
 def test_a_stopped_run_resumes_and_is_never_trained_twice(study, tmp_path, monkeypatch):
     steps, step = [], SpefeTrainer.training_step
 

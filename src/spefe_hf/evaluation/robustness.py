@@ -1,6 +1,7 @@
 """How a model's metrics fall as its input is damaged."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,10 @@ LEVELS = {
 }
 
 
-def _conditions(pipe: SpefePipeline, clips: list[Clip]) -> list[tuple[str, str, float]]:
+def _conditions(modalities: Sequence[str], clips: list[Clip]) -> list[tuple[str, str, float]]:
     """Damage that cannot reach the model is left out: its flat curve would read as robustness."""
     curves = [("missing", "all")]
-    for name in pipe.model.config.modalities:
+    for name in modalities:
         if sum(name in clip.features for clip in clips) > 1:
             curves += [(kind, name) for kind in LEVELS if kind != "missing"]
         else:
@@ -52,6 +53,7 @@ def measure_robustness(
     *,
     max_clips: int | None = MAX_CLIPS,
     seed: int = 0,
+    missing_only: bool = False,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
     """Score a labelled split at each level of each kind of damage.
@@ -59,6 +61,7 @@ def measure_robustness(
     Args:
         max_clips: A larger split is sampled down to this many clips. None takes them all.
         seed: Of the sample and of the damage.
+        missing_only: Leave out all but LNLN's protocol.
 
     Returns:
         A row for each level, with `damage`, `modality`, `level`, `clips`, the metrics, and `mae_change`
@@ -77,7 +80,8 @@ def measure_robustness(
     if len(sample) < len(dataset):
         logger.info("Robustness is measured on a seeded sample of %d of %d clips.", len(sample), len(dataset))
     labels, clips = read_labels(sample, pipe.model.config), prepare(pipe, sample)
-    conditions, clean = _conditions(pipe, clips), pipe.run_clips(clips)
+    conditions = _conditions(() if missing_only else pipe.model.config.modalities, clips)
+    clean = pipe.run_clips(clips)
     shown = tqdm(conditions, "robustness", leave=False, disable=None if progress else True)
     scores = [
         pipe.run_clips(_damaged(pipe.processor, clips, kind, name, level, seed)) if level else clean

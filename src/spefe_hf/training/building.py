@@ -52,6 +52,7 @@ def _from_checkpoint(
         processor.text_form = stored.text_form
         fields = _fit_widths(processor, settings)
     resized = replace_features or not {"num_labels", "audio_dim", "video_dim"}.isdisjoint(settings)
+    fields["unknown_token_id"] = processor.tokenizer.unk_token_id  # not every checkpoint's config has it
     model = SpefeForSentimentRegression.from_pretrained(
         checkpoint, dtype="float32", ignore_mismatched_sizes=resized, **fields
     )

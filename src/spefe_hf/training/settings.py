@@ -7,7 +7,10 @@ from typing import Any
 from ..configuration_spefe import SpefeConfig, refuse_unknown
 from .arguments import SpefeTrainingArguments
 
-_DERIVED = {"text_config", "backbone_name", "mask_token_id", "feature_set", "data_sha256", "format_version"}
+_DERIVED = {
+    "text_config", "backbone_name", "mask_token_id", "unknown_token_id", "feature_set", "data_sha256",
+    "format_version",
+}  # fmt: skip
 
 MODEL_FIELDS = {"num_labels"} | {
     field.name for field in dataclasses.fields(SpefeConfig) if field.name in SpefeConfig.__annotations__

@@ -69,6 +69,7 @@ def run_study(
     seeds: Sequence[int] | None = None,
     control: str | None = None,
     output_dir: str | os.PathLike | None = None,
+    missing_input: bool = False,
     **keywords: Any,
 ) -> str:
     """Train what is not finished yet, and return the Markdown table, which is also written to `output_dir`.
@@ -78,6 +79,7 @@ def run_study(
         seeds: None is the study's own, or 0 to 4.
         control: The variant that the others are compared with. None is the study's own, or its first.
         output_dir: None is runs/study-<dataset>-<preset>. Studies in one folder share their runs.
+        missing_input: Also score each run under LNLN's protocol.
         keywords: As for `run_training`. They replace the study's shared settings, and a variant's replace
             them. `overwrite_output_dir=True` trains again the runs whose settings or data differ.
 
@@ -105,10 +107,12 @@ def run_study(
 
     resolved = {key: resolve(key, shared | own, data["train"], name) for key, own in plan.variants.items()}
     variants, left_out = _distinct(list(resolved.values()), resolved[plan.control])
-    data_hash = dataset_hash(data)
+    data_hash, scored = dataset_hash(data), {split: data[split] for split in splits}
     # Seed by seed, so that a study that is cut short already holds whole comparisons.
     runs = [
-        StudyRun(each, seed, output, data_hash, splits, overwrite) for seed in plan.seeds for each in variants
+        StudyRun(each, seed, output, data_hash, scored, missing_input, overwrite)
+        for seed in plan.seeds
+        for each in variants
     ]
     pending = [run.finished() is None for run in runs]  # every conflict is raised before the first run
     logger.info("%s: %d of %d runs are finished.", plan.name, pending.count(False), len(runs))
@@ -127,7 +131,7 @@ def run_study(
             )
             del records[variant.name]
 
-    table = format_study(plan, {split: data[split] for split in splits}, variants[0], records, left_out)
+    table = format_study(plan, scored, variants[0], records, left_out, missing_input)
     table_file.write_text(f"{_MARK}\n{table}", encoding="utf-8")
     logger.info("Wrote %s", table_file)
     return table

@@ -5,13 +5,15 @@ import gc
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from ..evaluation.robustness import measure_robustness
+from ..evaluation.scoring import load_pipeline
 from ..output import write_json
 from .checkpoints import checkpoint_folders
 from .folder import PREDICTIONS, RESULTS
@@ -28,7 +30,8 @@ class StudyRun:
     seed: int
     output: Path  # the study's folder
     data_hash: str
-    splits: Sequence[str]
+    splits: Mapping[str, Any]  # those to score
+    missing_input: bool  # score them under LNLN's protocol too
     overwrite: bool
 
     @property
@@ -63,6 +66,7 @@ class StudyRun:
             if record["format_version"] > FORMAT_VERSION:
                 raise FileExistsError(f"{self.path} was written by a later release. Upgrade spefe_hf.")
             changed, scored = differences(record["identity"], self.identity), set(record["scores"])
+            scored &= set(record.get("missing_input", ())) if self.missing_input else scored
         except (ValueError, LookupError, TypeError):
             if self.overwrite:
                 return None
@@ -107,6 +111,17 @@ class StudyRun:
                 values = (float(value) for column, value in row.items() if column.startswith("score"))
                 scores.setdefault(row["split"], []).extend(values)
         record |= {"format_version": FORMAT_VERSION, "identity": self.identity, "scores": scores}
+        if self.missing_input:
+            record["missing_input"] = self._score_missing_input(record["validation"])
         shutil.copyfile(workplace / PREDICTIONS, self.path.with_suffix(".csv"))
         write_json(record, self.path)
         return record
+
+    def _score_missing_input(self, metrics: Iterable[str]) -> dict[str, Any]:
+        """For each split, the means over the ten rates. The variants of one seed lose the same tokens."""
+        pipe, scored = load_pipeline(self.workplace), {}
+        for name, split in self.splits.items():
+            *rates, mean = measure_robustness(pipe, split, seed=self.seed, missing_only=True, progress=False)
+            scored[name] = {key: mean[key] for key in (*metrics, "clips")}
+            scored[name]["mae_by_rate"] = [row["mae"] for row in rates]
+        return scored

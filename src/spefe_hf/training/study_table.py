@@ -32,11 +32,30 @@ def _table(corner: str, columns: Sequence[str], rows: Mapping[str, Iterable[str]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _spread(metric: str, values: Sequence[float]) -> str:
+def format_spread(metric: str, runs: Sequence[float | None]) -> str:
+    values = np.array(runs, dtype=float)
     mean = format_value(metric, float(np.mean(values)))
     if len(values) == 1 or np.isnan(values).any():
         return mean
     return f"{mean} ± {format_value(metric, float(np.std(values, ddof=1)))}"
+
+
+def _columns(metrics: Mapping[str, Any]) -> list[str]:
+    return list(_SENTIMENT) if "corr" in metrics else [k for k in metrics if k == "mae" or k.startswith("f1")]
+
+
+def _missing_input(split: str, records: Records) -> list[str]:
+    found = {name: [run["missing_input"][split] for run in runs] for name, runs in records.items()}
+    first = next(iter(found.values()))[0]
+    columns = _columns(first)
+    rows = {
+        name: [format_spread(key, [run[key] for run in runs]) for key in columns]
+        for name, runs in found.items()
+    }
+    return [
+        f"With missing input, by LNLN's protocol: the mean over ten rates, on {first['clips']:,} clips.",
+        _table("Missing input", columns, rows),
+    ]
 
 
 def _section(split: str, dataset: Any, config: Any, records: Records, control: str) -> list[str]:
@@ -46,15 +65,16 @@ def _section(split: str, dataset: Any, config: Any, records: Records, control: s
         for name, runs in records.items()
     }  # each (seeds, clips, outputs)
     metrics = {name: [sentiment_metrics(run, labels) for run in runs] for name, runs in scores.items()}
-    columns = [key for key in metrics[control][0] if key == "mae" or key.startswith("f1")]
-    columns = list(_SENTIMENT) if labels.shape[1] == 1 else columns
+    columns = _columns(metrics[control][0])
     values = {name: {key: [run[key] for run in runs] for key in columns} for name, runs in metrics.items()}
     parts = [
         f"## {split.capitalize()}",
         f"Clips: {len(labels):,}. Videos or speakers: {len(set(groups)):,}."
         + " Each run's epoch was chosen on this split." * (split == "validation"),
         _table(
-            "Variant", columns, {name: [_spread(key, by[key]) for key in by] for name, by in values.items()}
+            "Variant",
+            columns,
+            {name: [format_spread(key, by[key]) for key in by] for name, by in values.items()},
         ),
     ]
     if not (others := [name for name in records if name != control]):
@@ -87,7 +107,12 @@ def _section(split: str, dataset: Any, config: Any, records: Records, control: s
 
 
 def format_study(
-    study: Study, data: Mapping[str, Any], control: Variant, records: Records, left_out: Mapping[str, str]
+    study: Study,
+    data: Mapping[str, Any],
+    control: Variant,
+    records: Records,
+    left_out: Mapping[str, str],
+    missing_input: bool,
 ) -> str:
     """`data` holds the splits to show."""
     source, first = source_info(data), records[study.control][0]
@@ -110,6 +135,7 @@ def format_study(
     ]
     for split, dataset in data.items():
         parts += _section(split, dataset, control.config, records, study.control)
+        parts += _missing_input(split, records) if missing_input else []
     if left_out:
         parts += ["## Left out", "\n".join(f"- {_text(f'{name} {why}')}." for name, why in left_out.items())]
     return "\n\n".join(parts) + "\n"
