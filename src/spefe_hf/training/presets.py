@@ -14,11 +14,11 @@ _BASE: dict[str, Any] = {
     "fusion_loss_weight": 0.0,
     "dropout": 0.1,
     "modality_dropout": 0.15,
-    "learning_rate": 3e-5,
+    "learning_rate": 4e-5,
     "head_learning_rate": 3e-4,
     "weight_decay": 0.01,
     "warmup_steps": 0.1,
-    "num_train_epochs": 5,
+    "num_train_epochs": 8,
     "freeze_embeddings": True,
 }
 
@@ -38,12 +38,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 1 - 1e-9,
     },
     "base": _BASE,
-    "accurate": _BASE | {"backbone": "FacebookAI/roberta-base", "learning_rate": 2e-5},
+    "accurate": _BASE | {"backbone": "FacebookAI/roberta-base", "learning_rate": 2e-5, "num_train_epochs": 5},
     "fast": _BASE
     | {
         "backbone": "sentence-transformers/all-MiniLM-L6-v2",
         "learning_rate": 1e-4,
         "head_learning_rate": 1e-3,
+        "num_train_epochs": 5,
     },
 }
 
