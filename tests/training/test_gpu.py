@@ -24,8 +24,9 @@ def test_cuda_equals_cpu(tiny_backbone, processor, training):
     torch.testing.assert_close(*results, check_device=False, atol=1e-4, rtol=1e-3)
 
 
-def test_a_training_step_does_not_wait_for_the_gpu(tiny_backbone, processor):
-    model = build_model(tiny_backbone).train().cuda()
+@pytest.mark.parametrize("hardening", [0, 1])
+def test_a_training_step_does_not_wait_for_the_gpu(tiny_backbone, processor, hardening):
+    model = build_model(tiny_backbone, hardening=hardening).train().cuda()
     batch = {name: value.to("cuda") for name, value in processor.collate(random_clips(0)).items()}
     torch.cuda.set_sync_debug_mode("error")
     try:

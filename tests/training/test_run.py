@@ -107,7 +107,7 @@ def kill_at(monkeypatch, owner, name, call):
 @pytest.mark.parametrize(
     "schedule",
     [
-        {"num_train_epochs": 3},
+        {"num_train_epochs": 3, "hardening": 0.5},
         {
             "max_steps": 8,
             "eval_strategy": "steps",
@@ -117,7 +117,7 @@ def kill_at(monkeypatch, owner, name, call):
         },
         {"num_train_epochs": 30, "early_stopping_patience": 1, "learning_rate": 0.3},
     ],
-    ids=["epochs", "steps", "early-stop"],
+    ids=["epochs-hardened", "steps", "early-stop"],
 )
 def test_a_killed_run_resumes_to_the_same_result(run, tmp_path, schedule):
     whole = run(tmp_path / "whole", **schedule)
@@ -134,6 +134,16 @@ def test_a_killed_run_resumes_to_the_same_result(run, tmp_path, schedule):
             run(tmp_path / str(index), **schedule)
         assert run(tmp_path / str(index), **schedule)["history"] == whole["history"]
         same_model(tmp_path / "whole", tmp_path / str(index))
+
+
+def test_a_checkpoint_that_names_no_unknown_token_can_be_hardened(run, saved_model, processor, tmp_path):
+    start = shutil.copytree(saved_model, tmp_path / "start")
+    config = json.loads((start / "config.json").read_text())
+    del config["unknown_token_id"], config["hardening"]
+    (start / "config.json").write_text(json.dumps(config))
+    run(tmp_path / "hardened", from_checkpoint=start, hardening=1, num_train_epochs=1)
+    config = AutoModel.from_pretrained(tmp_path / "hardened").config
+    assert (config.hardening, config.unknown_token_id) == (1, processor.tokenizer.unk_token_id)
 
 
 KILL_DURING_THE_SECOND_SAVE = """

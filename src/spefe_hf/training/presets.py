@@ -41,8 +41,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "accurate": _BASE | {"backbone": "FacebookAI/roberta-base", "learning_rate": 2e-5, "num_train_epochs": 5},
     "fast": _BASE
     | {
-        "backbone": "sentence-transformers/all-MiniLM-L6-v2",
-        "learning_rate": 1e-4,
+        "backbone": "intfloat/e5-small-v2",
+        "learning_rate": 5e-5,
         "head_learning_rate": 1e-3,
         "num_train_epochs": 5,
     },
