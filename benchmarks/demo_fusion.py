@@ -13,8 +13,11 @@ from pathlib import Path
 from spefe_hf import load_sentiment_dataset, run_training
 from spefe_hf.evaluation.scoring import load_pipeline, score_split
 
-# The first ten of the paper's hundred epochs, at the very learning rates that they have in the whole run.
-SHORTENED = {"paper": {"max_steps": 600, "warmup_steps": 6000}}
+SHORTENED = {
+    "base": {"num_train_epochs": 5, "learning_rate": 3e-5},
+    # The first ten of the paper's hundred epochs, at the very learning rates that they have in the whole run.
+    "paper": {"max_steps": 600, "warmup_steps": 6000},
+}
 
 
 def validation_mae(preset: str, name: str, withheld: list[list[str]], **settings: object) -> list[float]:
