@@ -1,0 +1,94 @@
+"""Writes the result tables of README.md and docs/results.md from the records in benchmarks/results.
+
+    python benchmarks/result_tables.py
+
+It trains nothing and needs no data. Each table stands between two comments that name it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from spefe_hf.evaluation.wording import format_value, metric_title
+from spefe_hf.training.study_table import format_spread
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+
+# A row's title, and the folder of its records.
+MAIN = {
+    "`base`": "mosi-base/full",
+    "`base`, text only": "mosi-base/text-only",
+    "`paper`": "mosi-paper/full",
+    "`fast`": "mosi-fast/full",
+}
+METRICS = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
+HEADLINE = ("mae", "corr", "acc2_non0")
+
+Record = dict[str, Any]
+
+
+def records(folder: str) -> list[Record]:
+    runs = [json.loads(path.read_bytes()) for path in (RESULTS / folder).glob("seed-*.json")]
+    return sorted(runs, key=lambda run: run["seed"])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def means(rows: dict[str, str], metrics: Sequence[str], read: Callable[[Record], Record]) -> str:
+    def cells(runs: list[Record]) -> list[str]:
+        return [str(len(runs)), *(format_spread(key, [read(run)[key] for run in runs]) for key in metrics)]
+
+    header = ["Recipe", "Seeds", *map(metric_title, metrics)]
+    return table(header, ([title, *cells(records(folder))] for title, folder in rows.items()))
+
+
+def each_seed(rows: dict[str, str]) -> str:
+    def cell(run: Record) -> str:
+        mae, accuracy = (format_value(key, run["test"][key]) for key in ("mae", "acc2_non0"))
+        return f"{mae} / {accuracy} ({run['best_epoch']:.0f})"
+
+    cells = {title: {run["seed"]: cell(run) for run in records(folder)} for title, folder in rows.items()}
+    seeds = sorted(set().union(*cells.values()))
+    lines = ([title, *(own.get(seed, "") for seed in seeds)] for title, own in cells.items())
+    return table(["Recipe", *(f"Seed {seed}" for seed in seeds)], lines)
+
+
+def differences(study: str, split: str) -> str:
+    """From the study's own table: its intervals need the labels, which are not in this repository."""
+    section = (RESULTS / study).read_text("utf-8").split(f"## {split}\n")[1]
+    return next(part for part in section.split("\n\n") if part.startswith("| Difference")).strip()
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "headline": lambda: means(MAIN, HEADLINE, lambda run: run["test"]),
+    "test": lambda: means(MAIN, METRICS, lambda run: run["test"]),
+    "seeds": lambda: each_seed(MAIN),
+    "validation": lambda: means(MAIN, HEADLINE, lambda run: run["validation"]),
+    "text-only": lambda: differences("mosi-base/text-only.md", "Test"),
+    "missing": lambda: means(
+        {title: MAIN[title] for title in ("`base`", "`fast`")},
+        HEADLINE,
+        lambda run: run["missing_input"]["test"],
+    ),
+}
+
+
+def fill(page: str) -> str:
+    return re.sub(
+        r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)",
+        lambda found: f"{found[1]}{TABLES[found[2]]()}\n\n{found[3]}",
+        page,
+        flags=re.S,
+    )
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(fill(path.read_text("utf-8")), encoding="utf-8")

@@ -1,0 +1,44 @@
+"""The published figures are those of the committed records, and the records are of today's presets."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from spefe_hf import load_sentiment_dataset, sentiment_metrics
+from spefe_hf.data import dataset_hash
+from spefe_hf.training import PRESETS
+
+ROOT = Path(__file__).parents[1]
+RECORDS = sorted((ROOT / "benchmarks" / "results").glob("mosi-*/*/seed-*.json"))
+
+
+def test_the_tables_in_the_docs_come_from_the_records():
+    script = runpy.run_path(str(ROOT / "benchmarks" / "result_tables.py"))
+    pages = [path.read_text("utf-8") for path in script["PAGES"]]
+    assert [script["fill"](page) for page in pages] == pages
+    assert all(f"<!-- table: {name} -->" in "".join(pages) for name in script["TABLES"])
+
+
+@pytest.mark.parametrize("preset", ["base", "paper", "fast"])
+def test_a_preset_has_not_changed_since_it_was_measured(preset):
+    runs = [
+        json.loads(path.read_bytes()) for path in RECORDS if path.parts[-3:-1] == (f"mosi-{preset}", "full")
+    ]
+    assert [run["seed"] for run in runs] == [0, 1, 2, 3, 4]
+    today = dict(PRESETS[preset])
+    if "fusion_layer" in today:
+        today["fusion_layer"] %= 12  # a record counts from the bottom
+    for run in runs:
+        assert {name: run["identity"][name] for name in today} == today
+
+
+def test_each_record_gives_its_metrics_again_from_the_labels(real_data):
+    data = load_sentiment_dataset(real_data / "mosi")
+    labels, digest = {name: split["label"][:] for name, split in data.items()}, dataset_hash(data)
+    for path in RECORDS:
+        run = json.loads(path.read_bytes())
+        assert run["data"]["sha256"] == digest
+        for split, scores in run["scores"].items():
+            assert sentiment_metrics(scores, labels[split]) == pytest.approx(run[split], abs=1e-6)
