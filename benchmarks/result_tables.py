@@ -7,12 +7,12 @@ It trains nothing and needs no data. Each table stands between two comments that
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from spefe_hf.evaluation.wording import format_value, metric_title
-from spefe_hf.training.study_table import format_spread
+from spefe_hf.training.study_table import SENTIMENT_COLUMNS, format_spread, markdown_table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
@@ -25,7 +25,6 @@ MAIN = {
     "`paper`": "mosi-paper/full",
     "`fast`": "mosi-fast/full",
 }
-METRICS = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
 HEADLINE = ("mae", "corr", "acc2_non0")
 
 Record = dict[str, Any]
@@ -36,17 +35,12 @@ def records(folder: str) -> list[Record]:
     return sorted(runs, key=lambda run: run["seed"])
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def means(rows: dict[str, str], metrics: Sequence[str], read: Callable[[Record], Record]) -> str:
     def cells(runs: list[Record]) -> list[str]:
         return [str(len(runs)), *(format_spread(key, [read(run)[key] for run in runs]) for key in metrics)]
 
     header = ["Recipe", "Seeds", *map(metric_title, metrics)]
-    return table(header, ([title, *cells(records(folder))] for title, folder in rows.items()))
+    return markdown_table(header, ([title, *cells(records(folder))] for title, folder in rows.items()))
 
 
 def each_seed(rows: dict[str, str]) -> str:
@@ -57,7 +51,7 @@ def each_seed(rows: dict[str, str]) -> str:
     cells = {title: {run["seed"]: cell(run) for run in records(folder)} for title, folder in rows.items()}
     seeds = sorted(set().union(*cells.values()))
     lines = ([title, *(own.get(seed, "") for seed in seeds)] for title, own in cells.items())
-    return table(["Recipe", *(f"Seed {seed}" for seed in seeds)], lines)
+    return markdown_table(["Recipe", *(f"Seed {seed}" for seed in seeds)], lines)
 
 
 def differences(study: str, split: str) -> str:
@@ -68,7 +62,7 @@ def differences(study: str, split: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "headline": lambda: means(MAIN, HEADLINE, lambda run: run["test"]),
-    "test": lambda: means(MAIN, METRICS, lambda run: run["test"]),
+    "test": lambda: means(MAIN, SENTIMENT_COLUMNS, lambda run: run["test"]),
     "seeds": lambda: each_seed(MAIN),
     "validation": lambda: means(MAIN, HEADLINE, lambda run: run["validation"]),
     "text-only": lambda: differences("mosi-base/text-only.md", "Test"),

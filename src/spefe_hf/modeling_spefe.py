@@ -10,7 +10,7 @@ stream is hidden from the head; a clip may lack a modality; the streams may part
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -198,8 +198,8 @@ class SpefeForSentimentRegression(PreTrainedModel):
         # The text passes the lower layers once, alone.
         seen = tokens = input_ids.flatten()[upload(text.source, device)]
         damage = Damage(count, config.hardening) if self.training and config.hardening else None
-        if damage is not None and config.unknown_token_id is not None:
-            seen = damage.erase_tokens(tokens, text, config.unknown_token_id)
+        if damage is not None:
+            seen = damage.erase_tokens(tokens, text, cast(int, config.unknown_token_id))
         masked = np.zeros(len(tokens), dtype=bool)
         if with_stream_losses and self.token_head is not None:
             masked = choose_masked(text, config.mask_probability)

@@ -107,6 +107,7 @@ def kill_at(monkeypatch, owner, name, call):
 @pytest.mark.parametrize(
     "schedule",
     [
+        {"num_train_epochs": 3},
         {"num_train_epochs": 3, "hardening": 0.5},
         {
             "max_steps": 8,
@@ -117,7 +118,7 @@ def kill_at(monkeypatch, owner, name, call):
         },
         {"num_train_epochs": 30, "early_stopping_patience": 1, "learning_rate": 0.3},
     ],
-    ids=["epochs-hardened", "steps", "early-stop"],
+    ids=["epochs", "epochs-hardened", "steps", "early-stop"],
 )
 def test_a_killed_run_resumes_to_the_same_result(run, tmp_path, schedule):
     whole = run(tmp_path / "whole", **schedule)

@@ -141,6 +141,21 @@ def test_missing_input_is_scored_on_request_and_only_then_shown(study, tmp_path,
     assert "Missing input" not in study("hardening", tmp_path, **options)
 
 
+@pytest.mark.parametrize(
+    ("held", "asked"), [("do_predict", "missing_input"), ("missing_input", "do_predict")]
+)
+def test_training_again_for_more_scores_loses_none(study, tmp_path, held, asked):
+    study("main", tmp_path, seeds=[0], **{held: True})
+    before = record(tmp_path, "full")
+    for overwrite in (False, True):
+        with pytest.raises(FileExistsError, match=f"for --{asked}, and would lose its scores from --{held}"):
+            study("main", tmp_path, seeds=[0], overwrite_output_dir=overwrite, **{asked: True})
+    assert record(tmp_path, "full") == before
+    study("main", tmp_path, seeds=[0], **{held: True, asked: True})
+    after = record(tmp_path, "full")
+    assert set(after["scores"]) == set(after["missing_input"]) == {"validation", "test"}
+
+
 def test_a_stopped_run_resumes_and_is_never_trained_twice(study, tmp_path, monkeypatch):
     steps, step = [], SpefeTrainer.training_step
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..hardening_spefe import MAX_NOISE, MAX_SHIFT
 from ..pipeline_spefe import Clip, SpefePipeline
 from . import damage
 from .intervals import bootstrap, read_groups
@@ -19,8 +20,8 @@ logger = logging.getLogger(__name__)
 MAX_CLIPS = 1000  # every level is one more pass; MOSI's test split, where LNLN's figures are from, fits whole
 LEVELS = {
     "missing": tuple(rate / 10 for rate in range(10)),
-    "noise": (0.0, 0.5, 1.0, 2.0),
-    "shift": (0.0, 0.1, 0.25, 0.5),
+    "noise": (0.0, 0.5, 1.0, MAX_NOISE),
+    "shift": (0.0, 0.1, 0.25, MAX_SHIFT),
     "shuffle": (0.0, 0.5, 1.0),
 }
 

@@ -5,7 +5,7 @@ import gc
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,12 @@ from .study_variants import Variant, differences
 
 FORMAT_VERSION = 1
 _REMEDY = "Choose another --output_dir, or pass --overwrite_output_dir to train such runs again."
+
+
+def _flags(splits: Container[str], missing_input: bool) -> set[str]:
+    """The flags that ask for these scores."""
+    given = {"--do_predict": "test" in splits, "--missing_input": missing_input}
+    return {flag for flag, is_given in given.items() if is_given}
 
 
 @dataclass
@@ -65,8 +71,8 @@ class StudyRun:
             record = json.loads(self.path.read_bytes())
             if record["format_version"] > FORMAT_VERSION:
                 raise FileExistsError(f"{self.path} was written by a later release. Upgrade spefe_hf.")
-            changed, scored = differences(record["identity"], self.identity), set(record["scores"])
-            scored &= set(record.get("missing_input", ())) if self.missing_input else scored
+            changed = differences(record["identity"], self.identity)
+            held = _flags(record["scores"], "missing_input" in record)
         except (ValueError, LookupError, TypeError):
             if self.overwrite:
                 return None
@@ -75,7 +81,15 @@ class StudyRun:
             raise FileExistsError(
                 f"{self.path} is a finished run that differs in {', '.join(changed)}. {_REMEDY}"
             )
-        return record if not changed and scored.issuperset(self.splits) else None
+        asked = _flags(self.splits, self.missing_input)
+        if changed or held < asked:
+            return None
+        if not asked <= held:
+            raise FileExistsError(
+                f"{self.path} must be trained again for {' and '.join(asked - held)}, and would lose its "
+                f"scores from {' and '.join(held - asked)}. Give both flags."
+            )
+        return record
 
     def complete(self, source: dict[str, Any]) -> dict[str, Any]:
         """The record, after training if need be. `source` holds the keywords that name the data."""

@@ -17,7 +17,7 @@ from .study_variants import Variant
 
 Records = Mapping[str, Sequence[Mapping[str, Any]]]  # for each variant, one for each seed
 
-_SENTIMENT = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
+SENTIMENT_COLUMNS = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
 _NAMED_APART = ("preset", "backbone", "from_checkpoint")
 
 
@@ -26,10 +26,14 @@ def _text(value: Any) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
 
 
-def _table(corner: str, columns: Sequence[str], rows: Mapping[str, Iterable[str]]) -> str:
-    lines = [[corner, *map(metric_title, columns)], ["---", *["---:"] * len(columns)]]
-    lines += [[_text(name), *cells] for name, cells in rows.items()]
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _table(corner: str, columns: Sequence[str], rows: Mapping[str, Iterable[str]]) -> str:
+    header = [corner, *map(metric_title, columns)]
+    return markdown_table(header, ([_text(name), *cells] for name, cells in rows.items()))
 
 
 def format_spread(metric: str, runs: Sequence[float | None]) -> str:
@@ -41,7 +45,11 @@ def format_spread(metric: str, runs: Sequence[float | None]) -> str:
 
 
 def _columns(metrics: Mapping[str, Any]) -> list[str]:
-    return list(_SENTIMENT) if "corr" in metrics else [k for k in metrics if k == "mae" or k.startswith("f1")]
+    return (
+        list(SENTIMENT_COLUMNS)
+        if "corr" in metrics
+        else [k for k in metrics if k == "mae" or k.startswith("f1")]
+    )
 
 
 def _missing_input(split: str, records: Records) -> list[str]:
