@@ -18,14 +18,14 @@ class SpefeTrainingArguments(TrainingArguments):
         head_learning_rate: For the new layers. None uses `learning_rate`.
         early_stopping_patience: Stop after this many evaluations without a better one. 0 never stops early.
         freeze_embeddings: Leave the encoder's embeddings as they are.
-        frozen_layers: Leave this many of the encoder's lowest layers as they are.
+        frozen_layers: Leave this many of the encoder's lowest layers as they are. Below 1, this share.
         bf16: None chooses bf16 where the hardware has it, fp16 on an older GPU, and otherwise float32.
     """
 
     head_learning_rate: float | None = None
     early_stopping_patience: int = 0
     freeze_embeddings: bool = False
-    frozen_layers: int = 0
+    frozen_layers: float = 0
 
     learning_rate: float = 3e-5
     bf16: bool | None = None  # type: ignore[assignment]
@@ -45,6 +45,10 @@ class SpefeTrainingArguments(TrainingArguments):
         for name in ("learning_rate", "head_learning_rate", "early_stopping_patience", "frozen_layers"):
             if not (getattr(self, name) or 0) >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {getattr(self, name)}.")
+        if self.frozen_layers > 1 and self.frozen_layers % 1:
+            raise ValueError(
+                f"frozen_layers must be a whole number or a share below 1, not {self.frozen_layers}."
+            )
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")

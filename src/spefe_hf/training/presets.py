@@ -38,7 +38,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 1 - 1e-9,
     },
     "base": _BASE,
-    "accurate": _BASE | {"backbone": "FacebookAI/roberta-base", "learning_rate": 2e-5, "num_train_epochs": 5},
+    "accurate": _BASE
+    | {
+        "backbone": "intfloat/e5-large-v2",
+        "learning_rate": 2e-5,
+        "head_learning_rate": 1e-4,
+        "num_train_epochs": 4,
+        "frozen_layers": 0.33,  # 8 of 24; a share, so that it suits another backbone too
+    },
     "fast": _BASE
     | {
         "backbone": "intfloat/e5-small-v2",

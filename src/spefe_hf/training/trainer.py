@@ -109,7 +109,8 @@ class SpefeTrainer(Trainer):
                 read_labels(dataset, config)
 
     def _freeze(self) -> None:
-        backbone, count = self.model.backbone, getattr(self.args, "frozen_layers", 0)
+        backbone, frozen = self.model.backbone, getattr(self.args, "frozen_layers", 0)
+        count = round(frozen * len(backbone.encoder.layer) if frozen < 1 else frozen)
         if count > len(backbone.encoder.layer):
             raise ValueError(f"frozen_layers is {count}, but the encoder has {len(backbone.encoder.layer)}.")
         backbone.encoder.layer[:count].requires_grad_(False)
