@@ -42,7 +42,7 @@ STUDIES: dict[str, dict[str, Any]] = {
     "modalities": _against_full("no-audio", "no-video", "text-only"),
     "stream-losses": _against_full("no-stream-losses"),
     "ablations": {"variants": _VARIANTS},
-    "hardening": {"variants": {"full": {}, "hardened": {"hardening": 0.75}}},
+    "hardening": {"variants": {"full": {}, "hardened": {"hardening": 0.5}}},
 }
 
 
