@@ -1,6 +1,6 @@
 """Does a preset use voice and face? Trains it and its text-only control on the synthetic demo.
 
-    python benchmarks/demo_fusion.py fast base accurate paper
+    python benchmarks/demo_fusion.py fast base paper
 
 Prints a table row for each: validation MAE, the control's, and the model's with a modality withheld.
 Finished runs are kept in runs/demo-fusion and are not repeated.

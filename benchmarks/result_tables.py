@@ -24,7 +24,10 @@ MAIN = {
     "`base`, text only": "mosi-base/text-only",
     "`paper`": "mosi-paper/full",
     "`fast`": "mosi-fast/full",
+    "`accurate`": "mosi-accurate/full",
 }
+HARDENED = {"`base`, hardened": "mosi-base/hardened"}
+MISSING = {"`base`": MAIN["`base`"], **HARDENED, "`fast`": MAIN["`fast`"]}
 HEADLINE = ("mae", "corr", "acc2_non0")
 
 Record = dict[str, Any]
@@ -54,22 +57,46 @@ def each_seed(rows: dict[str, str]) -> str:
     return markdown_table(["Recipe", *(f"Seed {seed}" for seed in seeds)], lines)
 
 
-def differences(study: str, split: str) -> str:
-    """From the study's own table: its intervals need the labels, which are not in this repository."""
+def study_cells(study: str, split: str, corner: str) -> dict[str, dict[str, str]]:
+    """One of a study's own tables, by row and metric. Its intervals need the labels, which are not here."""
     section = (RESULTS / study).read_text("utf-8").split(f"## {split}\n")[1]
-    return next(part for part in section.split("\n\n") if part.startswith("| Difference")).strip()
+    table = next(part for part in section.split("\n\n") if part.startswith(f"| {corner} |"))
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
+    return {name: dict(zip(SENTIMENT_COLUMNS, cells, strict=True)) for name, *cells in rows}
+
+
+def comparison(study: str, split: str) -> str:
+    """Each variant's means, and beside each its difference from the control."""
+    values, changes = (study_cells(study, split, corner) for corner in ("Variant", "Difference"))
+    metrics = ("mae", "acc2_non0")
+    header = [title for key in metrics for title in (metric_title(key), "Less the control")]
+    rows = (
+        [name, *(cell for key in metrics for cell in (own[key], changes.get(name, {}).get(key, "")))]
+        for name, own in values.items()
+    )
+    return markdown_table(["Variant", *header], rows)
+
+
+def sweep() -> str:
+    """One line, since a single seed gives no spread and no interval worth showing."""
+    values = study_cells("mosi-ablations/alpha.md", "Validation", "Variant")
+    alphas = [name.partition("=")[2] or "0" for name in values]
+    return markdown_table(["alpha", *alphas], [["MAE", *(own["mae"] for own in values.values())]])
 
 
 TABLES: dict[str, Callable[[], str]] = {
     "headline": lambda: means(MAIN, HEADLINE, lambda run: run["test"]),
-    "test": lambda: means(MAIN, SENTIMENT_COLUMNS, lambda run: run["test"]),
-    "seeds": lambda: each_seed(MAIN),
-    "validation": lambda: means(MAIN, HEADLINE, lambda run: run["validation"]),
-    "text-only": lambda: differences("mosi-base/text-only.md", "Test"),
-    "missing": lambda: means(
-        {title: MAIN[title] for title in ("`base`", "`fast`")},
-        HEADLINE,
-        lambda run: run["missing_input"]["test"],
+    "test": lambda: means(MAIN | HARDENED, SENTIMENT_COLUMNS, lambda run: run["test"]),
+    "seeds": lambda: each_seed(MAIN | HARDENED),
+    "validation": lambda: means(MAIN | HARDENED, HEADLINE, lambda run: run["validation"]),
+    "text-only": lambda: comparison("mosi-base/text-only.md", "Test"),
+    "missing": lambda: means(MISSING, HEADLINE, lambda run: run["missing_input"]["test"]),
+    "missing-validation": lambda: means(MISSING, HEADLINE, lambda run: run["missing_input"]["validation"]),
+    "ablations": lambda: comparison("mosi-ablations/ablations.md", "Validation"),
+    "stream-losses": lambda: comparison("mosi-paper/stream-losses.md", "Validation"),
+    "alpha": sweep,
+    "mosei": lambda: means(
+        {"`fast`, text only, 2 epochs": "mosei-fast/full"}, SENTIMENT_COLUMNS, lambda run: run["validation"]
     ),
 }
 

@@ -9,9 +9,16 @@ import pytest
 from spefe_hf import load_sentiment_dataset, sentiment_metrics
 from spefe_hf.data import dataset_hash
 from spefe_hf.training import PRESETS
+from spefe_hf.training.study_definition import STUDIES
 
 ROOT = Path(__file__).parents[1]
-RECORDS = sorted((ROOT / "benchmarks" / "results").glob("mosi-*/*/seed-*.json"))
+RESULTS = ROOT / "benchmarks" / "results"
+
+
+def records(pattern):
+    runs = [json.loads(path.read_bytes()) for path in sorted(RESULTS.glob(f"{pattern}/seed-*.json"))]
+    assert runs
+    return runs
 
 
 def test_the_tables_in_the_docs_come_from_the_records():
@@ -21,24 +28,27 @@ def test_the_tables_in_the_docs_come_from_the_records():
     assert all(f"<!-- table: {name} -->" in "".join(pages) for name in script["TABLES"])
 
 
-@pytest.mark.parametrize("preset", ["base", "paper", "fast"])
+@pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_has_not_changed_since_it_was_measured(preset):
-    runs = [
-        json.loads(path.read_bytes()) for path in RECORDS if path.parts[-3:-1] == (f"mosi-{preset}", "full")
-    ]
-    assert [run["seed"] for run in runs] == [0, 1, 2, 3, 4]
-    today = dict(PRESETS[preset])
+    runs, today = records(f"mosi-{preset}/full"), dict(PRESETS[preset])
+    assert [run["seed"] for run in runs] == list(range(3 if preset == "accurate" else 5))
     if "fusion_layer" in today:
-        today["fusion_layer"] %= 12  # a record counts from the bottom
+        today["fusion_layer"] %= 24 if preset == "accurate" else 12  # a record counts from the bottom
     for run in runs:
         assert {name: run["identity"][name] for name in today} == today
 
 
-def test_each_record_gives_its_metrics_again_from_the_labels(real_data):
-    data = load_sentiment_dataset(real_data / "mosi")
+def test_the_hardened_row_is_base_with_the_built_in_studys_change():
+    change = STUDIES["hardening"]["variants"]["hardened"]
+    for plain, hardened in zip(records("mosi-base/full"), records("mosi-base/hardened"), strict=True):
+        assert hardened["identity"] == plain["identity"] | change
+
+
+@pytest.mark.parametrize(("name", "source"), [("mosi", "mosi"), ("mosei", "mosei/label.csv")])
+def test_each_record_gives_its_metrics_again_from_the_labels(real_data, name, source):
+    data = load_sentiment_dataset(real_data / source)
     labels, digest = {name: split["label"][:] for name, split in data.items()}, dataset_hash(data)
-    for path in RECORDS:
-        run = json.loads(path.read_bytes())
+    for run in records(f"{name}-*/*"):
         assert run["data"]["sha256"] == digest
         for split, scores in run["scores"].items():
             assert sentiment_metrics(scores, labels[split]) == pytest.approx(run[split], abs=1e-6)
