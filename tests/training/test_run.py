@@ -137,6 +137,18 @@ def test_a_killed_run_resumes_to_the_same_result(run, tmp_path, schedule):
         same_model(tmp_path / "whole", tmp_path / str(index))
 
 
+def test_naming_a_trainer_default_does_not_make_another_run(run, tmp_path):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, SpefeTrainer, "_load_best_model", 1)
+        run(tmp_path)
+    for name, value in (("frozen_layers", 1), ("audio_dim", None)):
+        with pytest.raises(FileExistsError, match=f"differs in {name}"):
+            run(tmp_path, **{name: value})
+    with pytest.MonkeyPatch.context() as patch:
+        kill_at(patch, SpefeTrainer, "training_step", 1)
+        assert len(run(tmp_path, **parse_flags(["--frozen_layers", "0"]))["history"]) == 2
+
+
 def test_a_checkpoint_that_names_no_unknown_token_can_be_hardened(run, saved_model, processor, tmp_path):
     start = shutil.copytree(saved_model, tmp_path / "start")
     config = json.loads((start / "config.json").read_text())

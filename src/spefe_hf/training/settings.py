@@ -17,6 +17,12 @@ MODEL_FIELDS = {"num_labels"} | {
 } - _DERIVED
 PROCESSOR_FIELDS = {"normalization", "max_feature_steps"}
 TRAINER_FIELDS = {field.name for field in dataclasses.fields(SpefeTrainingArguments) if field.init}
+DEFAULTS = {
+    field.name: field.default
+    for owner, names in ((SpefeConfig, MODEL_FIELDS), (SpefeTrainingArguments, TRAINER_FIELDS))
+    for field in dataclasses.fields(owner)
+    if field.name in names and field.default is not dataclasses.MISSING
+}
 
 # These say where results go or how a run is shown, not what it learns. They may change between a start and
 # its resumption, and they are never recorded: they can hold a token or a local path.

@@ -1,6 +1,5 @@
 """Works out what each variant of a study would train, before anything is trained."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -14,14 +13,8 @@ from ..processing_spefe import MODALITIES
 from .arguments import SpefeTrainingArguments
 from .building import build
 from .presets import run_settings
-from .settings import MODEL_FIELDS, PROCESSOR_FIELDS, TRAINER_FIELDS, check_names, recipe, select
+from .settings import DEFAULTS, MODEL_FIELDS, PROCESSOR_FIELDS, TRAINER_FIELDS, check_names, recipe, select
 
-_DEFAULTS = {
-    field.name: field.default
-    for owner, names in ((SpefeConfig, MODEL_FIELDS), (SpefeTrainingArguments, TRAINER_FIELDS))
-    for field in dataclasses.fields(owner)
-    if field.name in names and field.default is not dataclasses.MISSING
-}
 # Without a feature stream, nothing reads these, or they only regroup the same arithmetic.
 _OF_FEATURES = {"alpha", "joint_streams", "fusion_layer", "modality_dropout", "head_attention_heads"}
 
@@ -36,7 +29,7 @@ class Variant:
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
     """A setting that is not named has its default, so a run from before it existed still counts."""
-    first, second = _DEFAULTS | dict(first), _DEFAULTS | dict(second)
+    first, second = DEFAULTS | dict(first), DEFAULTS | dict(second)
     return sorted(key for key in first | second if first.get(key) != second.get(key))
 
 
@@ -63,8 +56,8 @@ def resolve(name: str, keywords: dict[str, Any], train: Any, dataset_name: str |
         )
         check_names(given)
         for key, value in given.items():
-            if isinstance(_DEFAULTS.get(key), int | float) and not isinstance(value, int | float):
-                kind = "true or false" if isinstance(_DEFAULTS[key], bool) else "a number"
+            if isinstance(DEFAULTS.get(key), int | float) and not isinstance(value, int | float):
+                kind = "true or false" if isinstance(DEFAULTS[key], bool) else "a number"
                 raise ValueError(f"{key} must be {kind}, not {value!r}.")
         if SpefeTrainingArguments(**select(settings, TRAINER_FIELDS)).world_size > 1:
             raise ValueError("A study trains in one process. Start it without a launcher.")
