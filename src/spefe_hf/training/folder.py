@@ -8,7 +8,7 @@ from typing import Any
 from ..output import write_json
 from .checkpoints import checkpoint_folders
 from .hub import model_files
-from .settings import DEFAULTS, TRAINER_FIELDS, select
+from .settings import DEFAULTS, TRAINER_FIELDS, differences, select
 
 STARTED = "unfinished-run.json"  # what is being trained; there from the start until the results are
 RESULTS = "results.json"
@@ -33,10 +33,9 @@ def may_resume(folder: Path, identity: dict[str, Any], overwrite: bool) -> bool:
     """True if the folder holds this very run, unfinished. Raises if it holds anything that would be lost."""
     refuse_finished(folder, overwrite)
     if (folder / STARTED).exists() and not (folder / RESULTS).exists():
+        started = json.loads((folder / STARTED).read_bytes())
         # Only the Trainer's defaults are fixed: a model's follow the data and the backbone.
-        unnamed = select(DEFAULTS, TRAINER_FIELDS)
-        started, identity = unnamed | json.loads((folder / STARTED).read_bytes()), unnamed | identity
-        changed = sorted(key for key in started | identity if started.get(key, ...) != identity.get(key, ...))
+        changed = differences(started, identity, select(DEFAULTS, TRAINER_FIELDS))
         if changed and checkpoint_folders(folder) and not overwrite:
             raise FileExistsError(
                 f"{folder} holds an unfinished run that differs in {', '.join(changed)}. Resume it with its "

@@ -44,3 +44,11 @@ def select(settings: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 def recipe(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide what a run learns."""
     return {name: value for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)}
+
+
+def differences(
+    first: Mapping[str, Any], second: Mapping[str, Any], defaults: Mapping[str, Any] = DEFAULTS
+) -> list[str]:
+    """A setting that is not named has its default, so a run from before it existed still counts."""
+    first, second = {**defaults, **first}, {**defaults, **second}
+    return sorted(key for key in first | second if first.get(key, ...) != second.get(key, ...))

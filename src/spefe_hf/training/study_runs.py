@@ -18,7 +18,8 @@ from ..output import write_json
 from .checkpoints import checkpoint_folders
 from .folder import PREDICTIONS, RESULTS
 from .run import run_training
-from .study_variants import Variant, differences
+from .settings import differences
+from .study_variants import Variant
 
 FORMAT_VERSION = 1
 _REMEDY = "Choose another --output_dir, or pass --overwrite_output_dir to train such runs again."

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,16 @@ from ..processing_spefe import MODALITIES
 from .arguments import SpefeTrainingArguments
 from .building import build
 from .presets import run_settings
-from .settings import DEFAULTS, MODEL_FIELDS, PROCESSOR_FIELDS, TRAINER_FIELDS, check_names, recipe, select
+from .settings import (
+    DEFAULTS,
+    MODEL_FIELDS,
+    PROCESSOR_FIELDS,
+    TRAINER_FIELDS,
+    check_names,
+    differences,
+    recipe,
+    select,
+)
 
 # Without a feature stream, nothing reads these, or they only regroup the same arithmetic.
 _OF_FEATURES = {"alpha", "joint_streams", "fusion_layer", "modality_dropout", "head_attention_heads"}
@@ -25,12 +33,6 @@ class Variant:
     keywords: dict[str, Any]  # for `run_training`
     config: SpefeConfig
     identity: dict[str, Any]  # all that decides what it learns, but for the data and the seed
-
-
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """A setting that is not named has its default, so a run from before it existed still counts."""
-    first, second = DEFAULTS | dict(first), DEFAULTS | dict(second)
-    return sorted(key for key in first | second if first.get(key) != second.get(key))
 
 
 def _pinned(model: str | os.PathLike) -> str:
