@@ -5,9 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from spefe_hf.media.decoding import SAMPLE_RATE, iter_pictures, iter_sound
+from spefe_hf.media.decoding import iter_pictures
 from spefe_hf.media.forced_alignment import spell
 from spefe_hf.media.recognition import BLANK, HOP, LETTERS
+from spefe_hf.media.sound import SAMPLE_RATE, iter_sound
 
 
 def write_media(path, sound=None, pictures=None, times=None, rotation=0, sound_start=0.0, **options):

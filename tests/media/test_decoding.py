@@ -4,7 +4,8 @@ import pytest
 from media_files import grey_pictures, read_pictures, read_sound, silence, write_media
 
 from spefe_hf.media import decoding, iter_segments
-from spefe_hf.media.decoding import SAMPLE_RATE, iter_pictures, probe
+from spefe_hf.media.decoding import iter_pictures, probe
+from spefe_hf.media.sound import SAMPLE_RATE
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 8 * SAMPLE_RATE)
 

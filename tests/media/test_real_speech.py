@@ -6,7 +6,7 @@ import pytest
 from media_files import read_sound, silence, write_media
 
 from spefe_hf.media import iter_segments
-from spefe_hf.media.decoding import SAMPLE_RATE
+from spefe_hf.media.sound import SAMPLE_RATE
 
 
 def test_word_times_agree_with_the_corpus(grid):

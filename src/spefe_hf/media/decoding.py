@@ -1,4 +1,4 @@
-"""A local media file as a stream of sound and a stream of upright pictures, on one clock."""
+"""A local media file opened safely: its streams' frames on one clock, and its pictures upright."""
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-SAMPLE_RATE = 16_000
 MAX_SECONDS = 4 * 3600
 MAX_PIXELS = 4096 * 4096
 WORKING_SIDE = 1280  # the face models read crops of 256 pixels, so larger pictures only cost time
 MAX_BAD_PACKETS = 5  # a stream that was cut without re-encoding often starts or ends with a broken packet
-CLOCK_TOLERANCE = 0.1  # seconds by which sound may stray from its timestamps before it is put back on them
 
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and URLs.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,flv,asf,ogg,wav,w64,aiff,caf,flac,mp3,aac,amr"
+# Tags are often not UTF-8. PyAV 19 bears that by itself, and has dropped the option that asked for it.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Recording(NamedTuple):
@@ -32,7 +31,7 @@ class Recording(NamedTuple):
 def probe(path: Path) -> Recording:
     """Read the header, and refuse what is unreadable or past the limits before any model loads."""
     with open_container(path) as container:
-        audio, video = _audio_stream(container), _video_stream(container)
+        audio, video = audio_stream(container), _video_stream(container)
         if audio is None and video is None:
             raise ValueError(f"{path} holds neither sound nor video. Give a video or audio recording.")
         for stream in (audio, video):
@@ -41,7 +40,7 @@ def probe(path: Path) -> Recording:
         if video is not None:
             _check_size(path, video.width, video.height)
         seconds = container.duration / av.time_base if container.duration else None
-        _check_duration(path, seconds or 0)
+        check_duration(path, seconds or 0)
         return Recording(path, seconds, audio is not None, video is not None)
 
 
@@ -53,7 +52,7 @@ def open_container(path: Path, formats: str = CONTAINERS) -> Iterator[InputConta
     options = {"format_whitelist": formats, "protocol_whitelist": "none"}
     with path.open("rb") as file:
         try:
-            container = av.open(file, "r", container_options=options, metadata_errors="replace")
+            container = av.open(file, "r", container_options=options, **_ANY_TAGS)
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
                 f"{path} is corrupt, or is not in a supported format (playlists are not followed). "
@@ -64,25 +63,6 @@ def open_container(path: Path, formats: str = CONTAINERS) -> Iterator[InputConta
                 yield container
             except av.FFmpegError as error:
                 raise ValueError(f"{path} cannot be decoded ({error.strerror}). Export it again.") from error
-
-
-def iter_sound(path: Path) -> Iterator[np.ndarray]:
-    """Mono float32 blocks at SAMPLE_RATE. Silence fills gaps, so sample n sounds at n / SAMPLE_RATE."""
-    with open_container(path) as container:
-        resampler, form, clock = av.AudioResampler(), None, 0.0
-        for time, frame in _iter_frames(path, container, _audio_stream(container)):
-            while time - clock > CLOCK_TOLERANCE:
-                gap = min(time - clock, 10.0)
-                yield np.zeros(round(gap * SAMPLE_RATE), np.float32)
-                clock += gap
-            if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
-                resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
-            clock += frame.samples / frame.sample_rate
-            _check_duration(path, clock)
-            frame.pts = None
-            yield from (np.nan_to_num(block.to_ndarray()[0]) for block in resampler.resample(frame))
-        if form:
-            yield from (np.nan_to_num(block.to_ndarray()[0]) for block in resampler.resample(None))
 
 
 class Picture(NamedTuple):
@@ -109,7 +89,7 @@ def iter_pictures(path: Path, rate: float) -> Generator[Picture, None, None]:
         stream = _video_stream(container)
         aspect, reformatter = float(stream.sample_aspect_ratio or 1), VideoReformatter()
         held, start, end = None, 0.0, 0.0
-        for time, frame in _iter_frames(path, container, stream):
+        for time, frame in iter_frames(path, container, stream):
             _check_size(path, frame.width, frame.height)
             if held is None:
                 held, start = frame, time
@@ -121,7 +101,7 @@ def iter_pictures(path: Path, rate: float) -> Generator[Picture, None, None]:
             yield Picture(start, end, held, aspect, reformatter)
 
 
-def _iter_frames(path: Path, container: InputContainer, stream: Any) -> Iterator[tuple[float, Any]]:
+def iter_frames(path: Path, container: InputContainer, stream: Any) -> Iterator[tuple[float, Any]]:
     """Each frame with its time in seconds, as a player shows it."""
     origin = (container.start_time or 0) / av.time_base
     end, bad_packets = 0.0, 0
@@ -140,7 +120,7 @@ def _iter_frames(path: Path, container: InputContainer, stream: Any) -> Iterator
         for frame in frames:
             time = end if frame.pts is None else frame.time - origin
             end = time + _frame_seconds(frame)
-            _check_duration(path, time)
+            check_duration(path, time)
             yield time, frame
     # These two containers state their duration. Others leave it to an estimate, which proves nothing.
     stated = (container.duration or 0) / av.time_base
@@ -156,7 +136,7 @@ def _frame_seconds(frame: Any) -> float:
     return float(frame.duration * (frame.time_base or 0))
 
 
-def _audio_stream(container: InputContainer) -> Any:
+def audio_stream(container: InputContainer) -> Any:
     return container.streams.best("audio")
 
 
@@ -165,7 +145,7 @@ def _video_stream(container: InputContainer) -> Any:
     return next((stream for stream in container.streams.video if not stream.disposition & cover), None)
 
 
-def _check_duration(path: Path, seconds: float) -> None:
+def check_duration(path: Path, seconds: float) -> None:
     if seconds > MAX_SECONDS:
         raise ValueError(
             f"{path} is longer than the limit of {MAX_SECONDS // 3600} hours. Cut it into parts."

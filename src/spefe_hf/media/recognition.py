@@ -11,8 +11,8 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from ..precision_spefe import has_fast_bf16
-from .decoding import SAMPLE_RATE
 from .errors import ModelUnavailableError
+from .sound import SAMPLE_RATE
 
 # Pinned, because a new revision would move word times under an unchanged feature set.
 LETTER_MODEL = "facebook/wav2vec2-base-960h", "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"

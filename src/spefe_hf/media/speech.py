@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.alignment import average_over_intervals
-from .decoding import SAMPLE_RATE, Recording, iter_sound
+from .decoding import Recording
 from .forced_alignment import Alignment, align, read_letters, spell
 from .recognition import FRAME_RATE, HOP, score_letters, transcribe
+from .sound import SAMPLE_RATE, iter_sound
 from .transcripts import Cue, ends_sentence
 from .voice import measure_voice
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers.audio_utils import mel_filter_bank
 
-from .decoding import SAMPLE_RATE
+from .sound import SAMPLE_RATE
 
 VOICE_FEATURES = (
     "pitch",  # semitones above REFERENCE_PITCH, interpolated through unvoiced frames
