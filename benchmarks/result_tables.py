@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from spefe_hf.evaluation.wording import format_value, metric_title
-from spefe_hf.training.study_table import SENTIMENT_COLUMNS, format_spread, markdown_table
+from spefe_hf.studies.table import SENTIMENT_COLUMNS, format_spread, markdown_table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"

@@ -8,8 +8,8 @@ import pytest
 
 from spefe_hf import load_sentiment_dataset, sentiment_metrics
 from spefe_hf.data import dataset_hash
+from spefe_hf.studies.definition import STUDIES
 from spefe_hf.training import PRESETS
-from spefe_hf.training.study_definition import STUDIES
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"

@@ -32,6 +32,10 @@ def sentiment_label(score: float) -> str:
     return "neutral" if abs(score) <= NEUTRAL_WITHIN else "positive" if score > 0 else "negative"
 
 
+def result_scores(result: dict[str, Any]) -> list[float]:
+    return list(result["scores"].values()) if "scores" in result else [result["score"]]
+
+
 @dataclass
 class Clip:
     """A clip as the model sees it."""
@@ -205,7 +209,7 @@ class SpefePipeline(Pipeline):
 
     def _score_media(self, item: Mapping[str, Any], batch_size: int, explain: bool) -> dict[str, Any]:
         try:  # absolute and guarded: a checkpoint's code must load where the package is absent
-            from spefe_hf.media import score_media
+            from spefe_hf.scoring.recordings import score_media
         except ImportError as error:
             raise ValueError(
                 f'Scoring a media file needs spefe_hf with its media extra: pip install ".[media]" ({error}).'

@@ -5,8 +5,8 @@ from data_samples import assert_holds, make_clips, write_csd, write_sequence
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spefe_hf.alignment import average_over_intervals
 from spefe_hf.data import load_sentiment_dataset, source_info
-from spefe_hf.data.alignment import average_over_intervals
 from spefe_hf.data.splits import standard_folds
 
 times = st.integers(0, 12).map(lambda tick: tick / 4) | st.sampled_from([1.000001, 0.9999])

@@ -13,7 +13,7 @@ from spefe_hf.evaluation.scoring import load_pipeline
 
 gr = pytest.importorskip("gradio", reason="needs the demo extra")
 
-from spefe_hf.media import demo  # noqa: E402
+from spefe_hf.cli import demo_page as demo  # noqa: E402
 
 MARKUP = "<img src=x onerror=alert(1)> <b>good</b> ${7*7} {{value}} `a` &amp;"
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -3,8 +3,8 @@ import pytest
 import torch
 from media_files import grey_pictures, say, silence, write_media
 
-from spefe_hf.data import load_sentiment_dataset, source_info
-from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, extraction, speech
+from spefe_hf.data import extraction, load_sentiment_dataset, source_info
+from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, speech
 from spefe_hf.media.errors import ModelUnavailableError
 
 pytestmark = pytest.mark.usefixtures("coded_speech")

@@ -7,9 +7,9 @@ import pytest
 from media_files import grey_pictures, say, write_media
 
 from spefe_command import main
-from spefe_hf.data import inspect_source, load_sentiment_dataset, source_info
+from spefe_hf.data import extraction, inspect_source, load_sentiment_dataset, source_info
 from spefe_hf.data.splits import standard_folds
-from spefe_hf.media import FEATURE_SET, extract_dataset, extraction, speech
+from spefe_hf.media import FEATURE_SET, extract_dataset, speech
 
 pytestmark = pytest.mark.usefixtures("coded_face")
 
@@ -86,7 +86,7 @@ def test_split_files(table, tmp_path):
 
 
 def test_without_the_extra(table, monkeypatch):
-    monkeypatch.setitem(sys.modules, "spefe_hf.media.extraction", None)
+    monkeypatch.setitem(sys.modules, "spefe_hf.data.extraction", None)
     with pytest.raises(ValueError, match=r'pip install "\.\[media\]"'):
         load_sentiment_dataset(table)
     assert inspect_source(table)["splits"]["train"]["clips"] == 2

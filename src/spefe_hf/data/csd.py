@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from datasets.utils import tqdm
 
-from .alignment import MIN_OVERLAP, average_over_intervals, overlapping_pairs
+from ..alignment import MIN_OVERLAP, average_over_intervals, overlapping_pairs
 from .schema import MODALITIES, Batches, Clip, Source, as_text, batch_clips, check_shape, label_fields
 from .splits import benchmark_of, standard_folds, video_of
 

@@ -1,32 +1,19 @@
 """Scores a labelled split through the pipeline, so that evaluation and prediction cannot differ."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
-from transformers import AutoConfig, pipeline
 
 from ..configuration_spefe import SpefeConfig
-from ..pipeline_spefe import TASK, SpefePipeline
+from ..pipeline_spefe import SpefePipeline, result_scores
 from ..processing_spefe import EMOTIONS, check_labels, describe_dataset
+from ..scoring.loading import load_pipeline
 from .metrics import sentiment_metrics
 
-
-def load_pipeline(model: str | os.PathLike, **options: Any) -> SpefePipeline:
-    """The pipeline for a folder or Hub id. The installed code is used, never the checkpoint's."""
-    name = os.fspath(model)
-    if Path(name).exists() and not Path(name, "config.json").is_file():
-        raise FileNotFoundError(f"{name} is not a model folder: it has no config.json.")
-    if not Path(name).exists() and (name.count("/") != 1 or Path(name).parent.exists()):
-        raise FileNotFoundError(f"{name} does not exist. Give a model folder, or a Hub id as owner/name.")
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if not isinstance(config, SpefeConfig):
-        raise ValueError(f"{name} is a {config.model_type} model, not SPEFE. Train one with `spefe train`.")
-    return pipeline(TASK, model=name, trust_remote_code=False, **options)  # type: ignore[call-overload]
+__all__ = ["ScoredSplit", "load_pipeline", "read_labels", "score_split"]
 
 
 def label_column(config: SpefeConfig) -> str:
@@ -72,10 +59,6 @@ class ScoredSplit:
             for suffix, label, score in zip(suffixes, labels, scores, strict=True):
                 row |= {f"label{suffix}": label, f"score{suffix}": score}
             yield row
-
-
-def result_scores(result: dict[str, Any]) -> list[float]:
-    return list(result["scores"].values()) if "scores" in result else [result["score"]]
 
 
 def score_split(pipe: SpefePipeline, dataset: Any, name: str, progress: bool = True) -> ScoredSplit:

@@ -1,8 +1,8 @@
 """A video or audio file as words, with voice and face features for each. Needs the `media` extra."""
 
-from .extraction import Extraction, Failure, extract_dataset
+from typing import Any
+
 from .face_model import BLENDSHAPES
-from .scoring import score_media, usable_modalities
 from .segments import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, Segment, iter_segments
 from .speech import Word
 from .voice import VOICE_FEATURES
@@ -13,12 +13,15 @@ __all__ = [
     "FEATURE_SET",
     "VIDEO_WIDTH",
     "VOICE_FEATURES",
-    "Extraction",
-    "Failure",
     "Segment",
     "Word",
-    "extract_dataset",
     "iter_segments",
-    "score_media",
-    "usable_modalities",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "extract_dataset":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ..data.extraction import extract_dataset  # on first use, since it builds on this package
+
+    return extract_dataset

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.alignment import average_over_intervals
+from ..alignment import average_over_intervals
 from .decoding import iter_pictures
 from .face_model import BLENDSHAPES, Face, find_faces
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.alignment import average_over_intervals
+from ..alignment import average_over_intervals
 from .decoding import Recording
 from .forced_alignment import Alignment, align, read_letters, spell
 from .recognition import FRAME_RATE, HOP, score_letters, transcribe

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..packing_spefe import spread
+from .packing_spefe import spread
 
 MIN_OVERLAP = 1e-5  # seconds; the CMU SDK's threshold
 

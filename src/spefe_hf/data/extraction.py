@@ -17,15 +17,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from tqdm.auto import tqdm
 
-from ..data.cache import cache_folder, load_cached
-from ..data.convert import check_output, write_parquet
-from ..data.schema import MAX_TEXT, MODALITIES, Batches, Clip, Source, batch_clips, file_stamp
-from ..data.splits import CLIP_ID
-from ..data.tables import Table, open_table
-from . import segments as feature_definition
-from .errors import ModelUnavailableError
-from .segments import FEATURE_SET, iter_segments, join_segments
-from .transcripts import TRANSCRIPT_SUFFIXES
+from ..media import segments as feature_definition
+from ..media.errors import ModelUnavailableError
+from ..media.segments import FEATURE_SET, iter_segments, join_segments
+from ..media.transcripts import TRANSCRIPT_SUFFIXES
+from .cache import cache_folder, load_cached
+from .convert import check_output, write_parquet
+from .schema import MAX_TEXT, MODALITIES, Batches, Clip, Source, batch_clips, file_stamp
+from .splits import CLIP_ID
+from .tables import Table, open_table
 
 logger = logging.getLogger(__name__)
 

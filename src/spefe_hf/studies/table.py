@@ -11,9 +11,9 @@ from ..evaluation.intervals import MIN_GROUPS, difference_intervals, read_groups
 from ..evaluation.metrics import sentiment_metrics
 from ..evaluation.scoring import read_labels
 from ..evaluation.wording import describe_features, excludes_zero, format_interval, format_value, metric_title
-from .settings import recipe
-from .study_definition import Study
-from .study_variants import Variant
+from ..training.settings import recipe
+from .definition import Study
+from .variants import Variant
 
 Records = Mapping[str, Sequence[Mapping[str, Any]]]  # for each variant, one for each seed
 

@@ -9,10 +9,10 @@ from tiny import write_backbone
 
 from spefe_hf import SpefeTrainer
 from spefe_hf.evaluation import intervals
-from spefe_hf.training import study_runs
+from spefe_hf.studies import runs as study_runs
+from spefe_hf.studies.definition import STUDIES, load_study
 from spefe_hf.training.settings import differences
 from spefe_hf.training.study import run_study
-from spefe_hf.training.study_definition import STUDIES, load_study
 
 
 class Started(Exception):

@@ -9,10 +9,10 @@ from typing import Any
 
 from ..configuration_spefe import SpefeConfig
 from ..processing_spefe import MODALITIES
-from .arguments import SpefeTrainingArguments
-from .building import build
-from .presets import run_settings
-from .settings import (
+from ..training.arguments import SpefeTrainingArguments
+from ..training.building import build
+from ..training.presets import run_settings
+from ..training.settings import (
     DEFAULTS,
     MODEL_FIELDS,
     PROCESSOR_FIELDS,

@@ -15,11 +15,11 @@ from filelock import FileLock
 from ..evaluation.robustness import measure_robustness
 from ..evaluation.scoring import load_pipeline
 from ..output import write_json
-from .checkpoints import checkpoint_folders
-from .folder import PREDICTIONS, RESULTS
-from .run import run_training
-from .settings import differences
-from .study_variants import Variant
+from ..training.checkpoints import checkpoint_folders
+from ..training.folder import PREDICTIONS, RESULTS
+from ..training.run import run_training
+from ..training.settings import differences
+from .variants import Variant
 
 FORMAT_VERSION = 1
 _REMEDY = "Choose another --output_dir, or pass --overwrite_output_dir to train such runs again."

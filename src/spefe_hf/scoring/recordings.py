@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..evaluation.scoring import result_scores
-from ..pipeline_spefe import SpefePipeline
-from .segments import FEATURE_SET, Segment, iter_segments, join_segments
+from ..media.segments import FEATURE_SET, Segment, iter_segments, join_segments
+from ..pipeline_spefe import SpefePipeline, result_scores
 
 MAX_CLIP_WORDS = 128  # up to here a recording is one clip, of a length that models are trained on
 
