@@ -1,11 +1,16 @@
-"""Writes results as JSON Lines or CSV."""
+"""Writes results as JSON Lines or CSV, and keeps two commands from writing to one folder."""
 
 import csv
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
+
+LOCK = ".spefe.lock"
 
 
 def write_jsonl(rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:
@@ -39,3 +44,32 @@ def write_json(value: Any, path: Path) -> None:
         print(json.dumps(value, indent=2, allow_nan=False), file=file, flush=True)
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`, or raise a BlockingIOError. The system frees a killed holder's lock.
+
+    Within the block the folder exists and holds the empty file `LOCK`. Afterwards that file is gone, and so
+    is each folder that was made for it and is still empty.
+    """
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    if not (nearest := (folder, *folder.parents)[len(made)]).is_dir():
+        raise NotADirectoryError(f"Cannot write to {folder}: {nearest} is a file. Choose a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BlockingIOError(
+            f"Another command is writing to {folder}. Wait until it ends, or choose another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # while it is held, so that it cannot be the next writer's lock
+            (folder / LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
