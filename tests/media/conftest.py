@@ -12,13 +12,13 @@ from media_files import grey_pictures, hear, say, write_media
 from tiny import build_model
 
 from spefe_hf import SpefeProcessor
-from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, speaker, speech
+from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, recognition, speaker
 
 
 @pytest.fixture
 def coded_speech(monkeypatch):
     """No model runs: the sound that `say` makes is heard exactly, and no picture shows a face."""
-    monkeypatch.setattr(speech, "score_letters", hear)
+    monkeypatch.setattr(recognition, "score_letters", hear)
     monkeypatch.setattr(speaker, "find_faces", lambda image: [])
 
 
@@ -83,6 +83,6 @@ def coded_face(coded_speech, monkeypatch):
 @pytest.fixture
 def review(coded_face, tmp_path, monkeypatch):
     """A video of two sentences, which Whisper writes down rightly."""
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: "I loved it. It was very dull.")
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "I loved it. It was very dull.")
     sound, _ = say("i loved it _ it was very dull")
     return write_media(tmp_path / "ma vidéo.mkv", sound, grey_pictures(80))

@@ -77,7 +77,7 @@ def test_from_upload_to_timeline_in_a_browser(page, media_model, review, monkeyp
         page.get_by_role("button", name="Score the sentence").click()
         expect(words).to_have_text(MARKUP.split())
 
-        monkeypatch.setattr("spefe_hf.media.speech.score_letters", lambda sound: hear(0 * sound))
+        monkeypatch.setattr("spefe_hf.media.recognition.score_letters", lambda sound: hear(0 * sound))
         page.get_by_role("tab", name="Camera").click()
         page.get_by_role("button", name=re.compile("access webcam", re.I)).click()
         record = page.get_by_role("button", name="start recording")

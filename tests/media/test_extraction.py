@@ -4,7 +4,7 @@ import torch
 from media_files import grey_pictures, say, silence, write_media
 
 from spefe_hf.data import extraction, load_sentiment_dataset, source_info
-from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, speech
+from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, recognition
 from spefe_hf.media.errors import ModelUnavailableError
 
 pytestmark = pytest.mark.usefixtures("coded_speech")
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("coded_speech")
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: "Very dull.")
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "Very dull.")
     (tmp_path / "mes vidéos").mkdir()
     write_media(tmp_path / "mes vidéos" / "a b.mkv", say("good _ so good")[0], grey_pictures(60))
     write_media(tmp_path / "b.wav", say("very dull")[0])
@@ -122,7 +122,7 @@ def test_a_missing_model_stops_the_run(table, tmp_path, monkeypatch):
     def unavailable(samples):
         raise ModelUnavailableError("no model")
 
-    monkeypatch.setattr(speech, "score_letters", unavailable)
+    monkeypatch.setattr(recognition, "score_letters", unavailable)
     with pytest.raises(OSError, match=r"^no model$"):
         extract_dataset(table, tmp_path / "out")
 

@@ -9,14 +9,14 @@ from media_files import grey_pictures, say, write_media
 from spefe_command import main
 from spefe_hf.data import extraction, inspect_source, load_sentiment_dataset, source_info
 from spefe_hf.data.splits import standard_folds
-from spefe_hf.media import FEATURE_SET, extract_dataset, speech
+from spefe_hf.media import FEATURE_SET, extract_dataset, recognition
 
 pytestmark = pytest.mark.usefixtures("coded_face")
 
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: "dull")
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "dull")
     for name, words in {"a": "good", "b": "dull", "c": "not bad"}.items():
         write_media(tmp_path / f"{name}.mkv", say(words)[0], grey_pictures(25))
     (tmp_path / "c.txt").write_text("not bad")

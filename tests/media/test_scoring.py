@@ -22,7 +22,7 @@ def pipe(media_model):
 
 def test_a_file_gets_one_result_with_a_timeline(pipe, review):
     result = pipe(review)
-    assert list(result) == ["score", "label", "modalities", "timeline"]
+    assert list(result) == ["score", "label", "modalities", "timeline", "left_out"]
     assert result["modalities"] == ["text", "audio", "video"]
     first, second = result["timeline"]
     assert (first["text"], second["text"]) == ("I loved it.", "It was very dull.")
@@ -103,7 +103,7 @@ def test_only_what_was_used_is_named(pipe, review, tmp_path, monkeypatch):
 
 def test_silence_has_no_score(pipe, tmp_path):
     silent = write_media(tmp_path / "a.wav", silence(2))
-    assert pipe(silent) == {"score": None, "label": None, "modalities": [], "timeline": []}
+    assert pipe(silent) == {"score": None, "label": None, "modalities": [], "timeline": [], "left_out": []}
     with pytest.raises(ValueError, match="no audible speech"):
         pipe({"media": silent, "text": "i loved it"})
 
@@ -117,7 +117,7 @@ def test_wrong_types_are_named(pipe, clip):
 def test_features_are_let_go_as_a_recording_goes_on(pipe, monkeypatch):
     held = []
 
-    def segments(*_):
+    def segments(*_, **__):
         words = tuple(Word("good", k, k + 1) for k in range(10))
         for _ in range(200):
             yield Segment(words, np.zeros((10, 21)), None)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from media_files import grey_pictures, hear, say, silence, write_media
 
-from spefe_hf.media import AUDIO_WIDTH, VIDEO_WIDTH, Word, iter_segments, speaker, speech
+from spefe_hf.media import AUDIO_WIDTH, VIDEO_WIDTH, Word, iter_segments, recognition, speaker
 from spefe_hf.media.face_model import Face
 from spefe_hf.media.forced_alignment import align, spell
 from spefe_hf.media.segments import MAX_WORDS, split_words
@@ -116,7 +116,7 @@ def test_silence(tmp_path):
 
 
 def test_sentences_that_whisper_invents_are_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: "It was good. Thanks for watching!")
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "It was good. Thanks for watching!")
     path = write_media(tmp_path / "a.wav", say("it was good _ _ _")[0])
     assert [segment.text for segment in iter_segments(path)] == ["It was good."]
 
@@ -124,13 +124,13 @@ def test_sentences_that_whisper_invents_are_dropped(tmp_path, monkeypatch):
 def test_a_window_that_whisper_loops_on_is_tried_in_parts(tmp_path, monkeypatch):
     first, second = prose(20), prose(20, 1)
     answers = iter(["boom, " * 40, first, second])
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: next(answers))
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: next(answers))
     sound, words = say(f"{first} _ {second}")
     assert_timed(iter_segments(write_media(tmp_path / "a.wav", sound)), words)
 
 
 def test_speech_that_is_left_out_is_reported(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(speech, "transcribe", lambda *_, **__: "I did not like this movie.")
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "I did not like this movie.")
     assert not list(
         iter_segments(write_media(tmp_path / "a.wav", say("je n'ai pas du tout aimé ça hier")[0]))
     )

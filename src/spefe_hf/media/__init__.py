@@ -3,6 +3,7 @@
 from typing import Any
 
 from .face_model import BLENDSHAPES
+from .left_out import LeftOut
 from .segments import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, Segment, iter_segments
 from .speech import Word
 from .voice import VOICE_FEATURES
@@ -13,6 +14,7 @@ __all__ = [
     "FEATURE_SET",
     "VIDEO_WIDTH",
     "VOICE_FEATURES",
+    "LeftOut",
     "Segment",
     "Word",
     "iter_segments",

@@ -1,6 +1,7 @@
 """A recording as segments of speech, each with a row of voice and face features for each word."""
 
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,10 +12,13 @@ import numpy as np
 
 from .decoding import probe
 from .face_model import BLENDSHAPES
+from .left_out import LeftOut
 from .speaker import SpeakerReader
 from .speech import SpokenWord, Word, iter_words
 from .transcripts import ends_sentence, read_transcript
 from .voice import VOICE_FEATURES
+
+logger = logging.getLogger(__name__)
 
 AUDIO_WIDTH, VIDEO_WIDTH = len(VOICE_FEATURES), len(BLENDSHAPES)
 # Raise a version with any change that moves its values: checkpoints rely on it to refuse other features.
@@ -49,7 +53,11 @@ class Segment:
 
 
 def iter_segments(
-    path: str | PathLike[str], transcript: str | Path | None = None, features: bool | Collection[str] = True
+    path: str | PathLike[str],
+    transcript: str | Path | None = None,
+    features: bool | Collection[str] = True,
+    *,
+    on_left_out: Callable[[LeftOut], object] | None = None,
 ) -> Generator[Segment, None, None]:
     """Cut a video or audio file at pauses and sentence ends, in memory that does not grow with its length.
 
@@ -58,17 +66,29 @@ def iter_segments(
     nothing. Bad input raises ValueError or OSError during iteration, and in a long recording that may be
     after some segments.
 
+    `on_left_out` is called with each stretch or track that gives no segment, such as music or speech in
+    another language. Without it, each is logged as a warning.
+
     >>> for segment in iter_segments("review.mp4"):
     ...     print(segment.start, segment.text, segment.audio.shape, segment.video.shape)
     """
     wanted = set(FEATURE_SET if features is True else features or ())
     recording = probe(Path(path))
     cues = read_transcript(transcript) if transcript and str(transcript).strip() else None
+    report = on_left_out or (lambda part: logger.warning("%s: %s", path, part))
+
+    def words_alone() -> Iterator[SpokenWord]:
+        for found in iter_words(recording, cues, "audio" in wanted):
+            if isinstance(found, LeftOut):
+                report(found)
+            else:
+                yield found
+
     with ExitStack() as stack:
         speaker = None
         if "video" in wanted and recording.has_video:
             speaker = stack.enter_context(closing(SpeakerReader(recording.path)))
-        for run in split_words(iter_words(recording, cues, "audio" in wanted)):
+        for run in split_words(words_alone()):
             words = tuple(word for word, _ in run)
             voice = [row for _, row in run if row is not None]
             video = speaker.read(np.array([(word.start, word.end) for word in words])) if speaker else None

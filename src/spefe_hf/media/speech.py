@@ -1,6 +1,5 @@
 """A recording's words in order, each with its time and its voice features, one window of sound at a time."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -10,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..alignment import average_over_intervals
+from . import recognition
 from .decoding import Recording
 from .forced_alignment import Alignment, align, read_letters, spell
-from .recognition import FRAME_RATE, HOP, score_letters, transcribe
-from .sound import SAMPLE_RATE, iter_sound
+from .left_out import LeftOut
+from .recognition import FRAME_RATE
 from .transcripts import Cue, ends_sentence
 from .voice import measure_voice
+from .windows import Sound, iter_windows, quietest_frame
 
-logger = logging.getLogger(__name__)
-
-WINDOW_SECONDS = 20  # Whisper takes 30 at most, and wav2vec 2.0's cost grows with the square
 RETRY_SECONDS = 8  # a longer window that Whisper fails on is tried again in two parts
 PENDING_SECONDS = 60  # sound that no transcript word has claimed is let go after this long
 ANCHOR_LETTERS = 12  # a run of letters this long, both heard and written, ties the transcript to the sound
@@ -35,37 +33,23 @@ class Word(NamedTuple):
 SpokenWord = tuple[Word, np.ndarray | None]  # with its row of voice features
 
 
-class Sound(NamedTuple):
-    """A stretch of the recording: HOP samples and one row of letter scores for each frame."""
-
-    start: float
-    samples: np.ndarray
-    scores: np.ndarray
-
-    def frames(self, start: int, stop: int | None = None) -> "Sound":
-        samples = self.samples[start * HOP : None if stop is None else stop * HOP]
-        return Sound(self.start + start / FRAME_RATE, samples, self.scores[start:stop])
-
-    def followed_by(self, later: "Sound") -> "Sound":
-        samples = np.concatenate([self.samples, later.samples])
-        return Sound(self.start, samples, np.concatenate([self.scores, later.scores]))
-
-
-def iter_words(recording: Recording, cues: list[Cue] | None, features: bool) -> Iterator[SpokenWord]:
+def iter_words(
+    recording: Recording, cues: list[Cue] | None, features: bool
+) -> Iterator[SpokenWord | LeftOut]:
     if not recording.has_audio:
         return _spread_words(recording, cues)
     if cues is None:
-        windows = _iter_windows(recording.path)
-        return (word for sound in windows for word in _transcribe_words(recording.path, sound, features))
+        windows = iter_windows(recording.path)
+        return (word for sound in windows for word in _transcribe_words(sound, features))
     return _place_words(recording.path, [word for cue in cues for word in cue.words], features)
 
 
-def _transcribe_words(path: Path, sound: Sound, features: bool) -> list[SpokenWord]:
+def _transcribe_words(sound: Sound, features: bool) -> Sequence[SpokenWord | LeftOut]:
     """Whisper invents words for silence and noise, so a sentence is kept only if wav2vec 2.0 hears it too."""
     heard, _ = read_letters(sound.scores)
     if len(heard) < 2:
         return []
-    words = transcribe(sound.samples, max_tokens=16 + len(heard) // 2).split()
+    words = recognition.transcribe(sound.samples, max_tokens=16 + len(heard) // 2).split()
     kept: list[SpokenWord] = []
     if alignment := align(sound.scores, [spell(word) for word in words]):
         spoken = _measure_words(sound, words, alignment, features)
@@ -79,12 +63,10 @@ def _transcribe_words(path: Path, sound: Sound, features: bool) -> list[SpokenWo
     # Whisper stopped early or fell into repeating itself, which it seldom does again on a shorter stretch.
     seconds, third = len(sound.scores) / FRAME_RATE, len(sound.scores) // 3
     if seconds > RETRY_SECONDS:
-        cut = _quietest_frame(sound.samples, third, 2 * third)
+        cut = quietest_frame(sound.samples, third, 2 * third)
         halves = sound.frames(0, cut), sound.frames(cut)
-        return [word for half in halves for word in _transcribe_words(path, half, features)]
-    message = "%s: sound between %.0f and %.0f s is left out, as it is not clear English speech."
-    logger.warning(message, path, sound.start, sound.start + seconds)
-    return kept
+        return [word for half in halves for word in _transcribe_words(half, features)]
+    return [*kept, LeftOut(sound.start, sound.start + seconds, "unclear_speech")]
 
 
 def _place_words(path: Path, words: list[str], features: bool) -> Iterator[SpokenWord]:
@@ -92,7 +74,7 @@ def _place_words(path: Path, words: list[str], features: bool) -> Iterator[Spoke
     spellings = [spell(word) for word in words]
     written, word_ends = "".join(spellings), np.cumsum([0, *map(len, spellings)])
     done, pending, any_speech = 0, None, False
-    for window in _iter_windows(path):
+    for window in iter_windows(path):
         any_speech = any_speech or len(read_letters(window.scores)[0]) > 0
         if pending is None:
             pending = window
@@ -179,27 +161,3 @@ def _measure_words(
     times = (sound.start + alignment.intervals).round(3).tolist()
     voice = average_over_intervals(*measure_voice(sound.samples), alignment.intervals) if features else None
     return [(Word(word, *times[k]), None if voice is None else voice[k]) for k, word in enumerate(words)]
-
-
-def _iter_windows(path: Path) -> Iterator[Sound]:
-    """The whole recording in windows of at most WINDOW_SECONDS, each cut at its quietest late moment."""
-    frames = WINDOW_SECONDS * FRAME_RATE
-    start, count, blocks = 0.0, 0, []
-    for block in iter_sound(path):
-        blocks.append(block)
-        count += len(block)
-        while count >= frames * HOP:
-            samples = np.concatenate(blocks)
-            cut = _quietest_frame(samples, frames // 2, frames) * HOP
-            yield Sound(start, samples[:cut], score_letters(samples[:cut]))
-            start, count, blocks = start + cut / SAMPLE_RATE, count - cut, [samples[cut:]]
-    if count >= HOP:
-        samples = np.concatenate(blocks)[: count - count % HOP]
-        yield Sound(start, samples, score_letters(samples))
-
-
-def _quietest_frame(samples: np.ndarray, start: int, stop: int) -> int:
-    """The middle of the quietest quarter second between two frames; the latest, if several tie."""
-    span = FRAME_RATE // 4
-    energy = (samples[start * HOP : stop * HOP].reshape(-1, HOP) ** 2).sum(1)
-    return stop - int(np.convolve(energy, np.ones(span), "valid")[::-1].argmin()) - span // 2

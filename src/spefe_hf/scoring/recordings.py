@@ -1,5 +1,6 @@
 """A recording's sentiment, overall and segment by segment: what the pipeline does with a media file."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing
 from os import PathLike
@@ -8,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..media.left_out import LeftOut
 from ..media.segments import FEATURE_SET, Segment, iter_segments, join_segments
 from ..pipeline_spefe import SpefePipeline, result_scores
+
+logger = logging.getLogger(__name__)
 
 MAX_CLIP_WORDS = 128  # up to here a recording is one clip, of a length that models are trained on
 
@@ -46,6 +50,11 @@ def score_media(
     timeline: list[dict[str, Any]] = []
     opening: list[Segment] = []  # the only features that outlive their batch
     words: list[int] = []
+    left_out: list[dict[str, Any]] = []
+
+    def note(part: LeftOut) -> None:
+        logger.warning("%s: %s", path, part)
+        left_out.append(part.as_dict())
 
     def clips(segments: Iterator[Segment]) -> Iterator[dict[str, Any]]:
         room = MAX_CLIP_WORDS
@@ -56,7 +65,7 @@ def score_media(
                 opening.append(segment)
             yield _as_clip(segment)
 
-    with closing(iter_segments(path, transcript, usable_modalities(pipe))) as segments:
+    with closing(iter_segments(path, transcript, usable_modalities(pipe), on_left_out=note)) as segments:
         for index, result in enumerate(pipe.stream(clips(segments), batch_size, explain=explain)):
             timeline[index] |= result
 
@@ -68,7 +77,7 @@ def score_media(
         overall = pipe.postprocess(np.average([result_scores(entry) for entry in timeline], 0, words))
     used = {name for entry in timeline for name in entry["modalities"]}
     modalities = [name for name in ("text", *FEATURE_SET) if name in used]
-    return overall | {"modalities": modalities, "timeline": timeline}
+    return overall | {"modalities": modalities, "timeline": timeline, "left_out": left_out}
 
 
 def _as_clip(segment: Segment) -> dict[str, Any]:
