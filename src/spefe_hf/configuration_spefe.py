@@ -1,32 +1,21 @@
 """The settings of a SPEFE model."""
 
 import dataclasses
-import difflib
-from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from .common_spefe import EMOTIONS, FORMAT_VERSION, MODALITIES, check_format_version, refuse_unknown
+
 # A checkpoint's config is loaded before its pipeline task is looked up. Importing the pipeline here
 # registers the task in time where the package is absent, and makes every save carry that file.
 from .pipeline_spefe import SpefePipeline  # noqa: F401
-from .processing_spefe import EMOTIONS, FORMAT_VERSION, MODALITIES, check_format_version
 
 BERT_FAMILY = ("bert",)
 ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
 
 # Keywords that PreTrainedConfig takes without declaring them as fields.
 _BASE_KEYWORDS = ("num_labels", "attn_implementation", "output_attentions", "name_or_path", "torch_dtype")
-
-
-def refuse_unknown(names: Iterable[str], known: Iterable[str], kind: str) -> None:
-    """Raise on the first name that is not known, suggesting the nearest one."""
-    known = sorted(known)
-    for name in names:
-        if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
-            advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
-            raise ValueError(f"Unknown {kind} {name!r}. {advice}")
 
 
 def check_backbone(config: PreTrainedConfig, name: str) -> None:

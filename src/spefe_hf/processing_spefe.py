@@ -1,6 +1,5 @@
 """Turns text and feature matrices into model input, treating new clips as the training clips were."""
 
-import json
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,23 +9,22 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer, BatchFeature, ProcessorMixin
 
-FORMAT_VERSION = 1
-MODALITIES = ("audio", "video")
-EMOTIONS = ("happy", "sad", "anger", "surprise", "disgust", "fear")
+from .common_spefe import (  # noqa: F401
+    EMOTIONS,
+    FORMAT_VERSION,
+    MAX_DEVIATIONS,
+    MODALITIES,
+    check_format_version,
+    check_width,
+    describe_dataset,
+    is_from_media,
+    parse_description,
+)
 
 MAX_TOKENS = 20_000  # in one clip: about two hours of speech
 MAX_CHARACTERS = 10 * MAX_TOKENS  # refuses a huge text before it is tokenized
-MAX_DEVIATIONS = 10.0  # one wild frame must not swamp the others
 _APOSTROPHES = "'\u2018\u2019\u02bc"
 _RARE = 0.01  # a trait in fewer training texts than this is a stray, not the corpus's form
-
-
-def check_format_version(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint has format version {version}, and this spefe_hf reads up to {FORMAT_VERSION}. "
-            "Upgrade spefe_hf."
-        )
 
 
 def check_text(text: Any) -> None:
@@ -34,34 +32,6 @@ def check_text(text: Any) -> None:
         raise ValueError(f"A clip's text must be a string, not {type(text).__name__}.")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"A text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. Split it.")
-
-
-def check_width(modality: str, found: int, expected: int) -> None:
-    if found != expected:
-        raise ValueError(
-            f"The {modality} features have width {found}, but the model takes width {expected}. "
-            "Use the features that it was trained on, or leave that modality out."
-        )
-
-
-def parse_description(description: str | bytes | None) -> dict[str, Any]:
-    """A description as a dict; empty where it is someone else's prose."""
-    try:
-        parsed = json.loads(description or "")
-    except ValueError:
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
-
-
-def describe_dataset(dataset: Any) -> dict[str, Any]:
-    """What `load_sentiment_dataset` recorded about a split; empty for data from elsewhere."""
-    description = getattr(getattr(dataset, "info", None), "description", None)
-    return parse_description(description)
-
-
-def is_from_media(features: Mapping[str, Any] | None) -> bool:
-    """Whether one modality of a feature set comes from this package's own extractor."""
-    return str((features or {}).get("extractor")).startswith("spefe-")
 
 
 def iterate_clips(dataset: Any, columns: Iterable[str]) -> Iterator[Mapping[str, Any]]:
