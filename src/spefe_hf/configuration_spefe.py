@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Literal
 from transformers import AutoConfig, PreTrainedConfig
 
 from .common_spefe import EMOTIONS, FORMAT_VERSION, MODALITIES, check_format_version, refuse_unknown
+from .hub_spefe import guard_private_pushes
 
 # A checkpoint's config is loaded before its pipeline task is looked up. Importing the pipeline here
 # registers the task in time where the package is absent, and makes every save carry that file.
-from .pipeline_spefe import SpefePipeline  # noqa: F401
+from .pipeline_spefe import SpefePipeline
+from .processing_spefe import SpefeProcessor
 
 BERT_FAMILY = ("bert",)
 ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
@@ -163,3 +165,5 @@ class SpefeConfig(PreTrainedConfig):
 
 
 SpefeConfig.register_for_auto_class()
+for _pushable in (SpefeConfig, SpefePipeline, SpefeProcessor):
+    guard_private_pushes(_pushable)

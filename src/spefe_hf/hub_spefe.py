@@ -1,47 +1,122 @@
-"""Makes `push_to_hub` on a loaded model or pipeline publish a whole repository."""
+"""What saving and pushing do beyond transformers: a whole repository, true figures, and privacy."""
 
+import functools
 import logging
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import safe_open
+from huggingface_hub import HfApi
 from transformers.utils import cached_file
 
+from .figures_spefe import CARD, model_digest, read_card, result_files, true_card
 from .processing_spefe import SpefeProcessor
 
 logger = logging.getLogger(__name__)
 
-
-def name_in_card(card: Path, repo_id: str) -> bytes:
-    """The card with its snippet pointing at the repository that it goes to."""
-    text = card.read_text(encoding="utf-8")
-    return re.sub(r'(pipeline\("multimodal-sentiment", model=")[^"]*', rf"\g<1>{repo_id}", text).encode()
+TRAINING_CLIPS = "training_clips.json"  # a model carries this file's bytes as `training_clips`
+_LOCATION = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
-def _source_file(model: Any, name: str) -> str | None:
+class PublicRepositoryError(ValueError):
+    """A private push would have been public."""
+
+
+def create_repository(name: str, token: str | bool | None, private: bool | None) -> str:
+    """The full id of the repository, new or found. The Hub ignores `private` for one that exists."""
+    api = HfApi(token=token)
+    repo_id = api.create_repo(name, private=private, exist_ok=True).repo_id
+    if private and not api.model_info(repo_id).private:
+        raise PublicRepositoryError(
+            f"{repo_id} exists and is public, so a private push would publish the model. "
+            "Make it private in its settings on the Hub, or choose another name."
+        )
+    return repo_id
+
+
+def guard_private_pushes(cls: Any) -> None:
+    """Make both of a class's ways to the Hub refuse `private=True` for a public repository."""
+    push, save = cls.push_to_hub, cls.save_pretrained
+
+    @functools.wraps(push)
+    def push_to_hub(self: Any, repo_id: str, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("private"):
+            create_repository(repo_id, kwargs.get("token"), True)
+        return push(self, repo_id, *args, **kwargs)
+
+    @functools.wraps(save)
+    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("private") and (kwargs.get("push_to_hub") or args):
+            create_repository(kwargs.get("repo_id", Path(save_directory).name), kwargs.get("token"), True)
+        return save(self, save_directory, *args, **kwargs)
+
+    cls.push_to_hub, cls.save_pretrained = push_to_hub, save_pretrained
+
+
+def card_bytes(card: str, repo_id: str | None = None) -> bytes:
+    """With `repo_id`, the card's snippet points at that repository."""
+    if repo_id:
+        card = re.sub(r'(pipeline\("multimodal-sentiment", model=")[^"]*', rf"\g<1>{repo_id}", card)
+    return card.encode(errors="surrogateescape")
+
+
+def _source_file(name_or_path: Any, name: str, **location: Any) -> Path | None:
     try:
-        return cached_file(model.name_or_path, name) if model.name_or_path else None
+        found = cached_file(name_or_path, name, **location) if name_or_path else None
     except OSError:
         return None
+    return Path(found) if found else None
 
 
-def _is_as_loaded(model: Any) -> bool:
-    if (weights := _source_file(model, "model.safetensors")) is None:
-        return False
-    with safe_open(weights, "pt") as stored:
-        return torch.equal(stored.get_tensor("score.weight").to(model.score.weight), model.score.weight)
+def load_training_clips(name_or_path: Any, options: Mapping[str, Any]) -> bytes | None:
+    """`options` are the keywords of `from_pretrained`."""
+    location = {key: options[key] for key in _LOCATION if key in options}
+    file = _source_file(name_or_path, TRAINING_CLIPS, **location)
+    return file.read_bytes() if file else None
+
+
+def _save_training_clips(model: Any, folder: Path) -> None:
+    if model.training_clips is None:
+        (folder / TRAINING_CLIPS).unlink(missing_ok=True)  # another model's
+    else:
+        (folder / TRAINING_CLIPS).write_bytes(model.training_clips)
+
+
+@contextmanager
+def saving(model: Any, folder: Path) -> Iterator[None]:
+    """Around a save: add the training clips, and drop the figures of a model that this one replaces."""
+    results, card = result_files(folder), read_card(folder / CARD)
+    before = model_digest(folder) if results or card else None
+    yield
+    if not folder.is_dir():  # transformers only logs that the path is a file
+        return
+    _save_training_clips(model, folder)
+    if before is not None:
+        after, card = model_digest(folder), read_card(folder / CARD)
+        if (true := true_card(card, after, before)) != card:
+            (folder / CARD).write_bytes(card_bytes(true))
+        for file in results if after != before else ():
+            file.unlink()
 
 
 def complete_upload(model: Any, folder: Path, repo_id: str) -> None:
-    """Add the processor and the card that the model came with, unless training has made them untrue."""
+    """Add the processor and the card that the model came with, unless a change has made them untrue."""
+    _save_training_clips(model, folder)
+    source, digest = model.name_or_path, model_digest(folder)
     has_processor = (folder / "processor_config.json").exists()
-    if _is_as_loaded(model):
-        if not has_processor and _source_file(model, "processor_config.json"):
-            SpefeProcessor.from_pretrained(model.name_or_path).save_pretrained(folder)
+    card = true_card(read_card(folder / CARD), digest, None)  # so far, the one that the repository has
+    weights = _source_file(source, "model.safetensors") or _source_file(
+        source, "model.safetensors.index.json"
+    )
+    if weights and model_digest(weights.parent) == digest:
+        if not has_processor and _source_file(source, "processor_config.json"):
+            SpefeProcessor.from_pretrained(source).save_pretrained(folder)
             has_processor = True
-        if card := _source_file(model, "README.md"):
-            (folder / "README.md").write_bytes(name_in_card(Path(card), repo_id))
+        if own := _source_file(source, CARD):
+            card = true_card(read_card(own), digest, digest)
+    if card:
+        (folder / CARD).write_bytes(card_bytes(card, repo_id))
     if not has_processor:
         logger.warning("The model needs its processor too: call processor.push_to_hub(%r).", repo_id)

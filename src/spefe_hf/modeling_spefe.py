@@ -23,7 +23,7 @@ from .backbone_spefe import load_backbone
 from .configuration_spefe import SpefeConfig
 from .encoder_spefe import Trace, dropout, run_layers
 from .hardening_spefe import Damage
-from .hub_spefe import complete_upload
+from .hub_spefe import complete_upload, guard_private_pushes, load_training_clips, saving
 from .layers_spefe import SpefeFusionGate, SpefeHead, SpefeTokenHead, encode_positions
 from .packing_spefe import (
     Rows,
@@ -82,6 +82,7 @@ class SpefeForSentimentRegression(PreTrainedModel):
 
     config: SpefeConfig
     config_class = SpefeConfig
+    training_clips: bytes | None = None  # hashes, by which an evaluation leaves those clips out
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = False  # the loss is a mean, so the Trainer must scale it for accumulation
     _supports_sdpa = True
@@ -155,7 +156,12 @@ class SpefeForSentimentRegression(PreTrainedModel):
                 f"{missing[0]}. It is damaged, or was saved with other settings. "
                 "To start from a text encoder, use from_backbone."
             )
+        model.training_clips = load_training_clips(name, kwargs)
         return (model, report) if with_report else model
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        with saving(self, Path(save_directory)):
+            super().save_pretrained(save_directory, *args, **kwargs)
 
     def _upload_modified_files(self, working_dir: Any, repo_id: str, *args: Any, **kwargs: Any) -> Any:
         complete_upload(self, Path(working_dir), repo_id)
@@ -361,3 +367,4 @@ def _mean(losses: torch.Tensor) -> torch.Tensor:
 
 
 SpefeForSentimentRegression.register_for_auto_class("AutoModel")
+guard_private_pushes(SpefeForSentimentRegression)

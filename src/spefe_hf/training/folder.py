@@ -7,7 +7,7 @@ from typing import Any
 
 from ..output import write_json
 from .checkpoints import checkpoint_folders
-from .hub import model_files
+from .files import model_files
 from .settings import DEFAULTS, TRAINER_FIELDS, differences, select
 
 STARTED = "unfinished-run.json"  # what is being trained; there from the start until the results are
@@ -16,7 +16,7 @@ PREDICTIONS = "predictions.csv"
 
 
 def _run_files(folder: Path) -> list[Path]:
-    named = [folder / name for name in (RESULTS, PREDICTIONS, STARTED)]
+    named = [folder / name for name in (RESULTS, PREDICTIONS, STARTED, "README.md")]
     return [path for path in named if path.exists()] + model_files(folder) + checkpoint_folders(folder)
 
 

@@ -5,22 +5,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
-from ..hub_spefe import name_in_card
-
-MODEL_FILES = (
-    "README.md", "config.json", "processor_config.json", "*_spefe.py",
-    "model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json",
-    "adapter_config.json", "adapter_model.safetensors",
-    "tokenizer.json", "tokenizer_config.json",
-    "vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model",
-)  # fmt: skip
-
-
-def model_files(folder: Path) -> list[Path]:
-    return [file for pattern in MODEL_FILES for file in sorted(folder.glob(pattern))]
+from ..figures_spefe import CARD, model_digest, read_card, true_card
+from ..hub_spefe import TRAINING_CLIPS, PublicRepositoryError, card_bytes, create_repository
+from .files import model_files
 
 
 def _reason(error: Exception) -> str:
@@ -31,16 +21,30 @@ def _reason(error: Exception) -> str:
 
 def open_repository(name: str, token: str | None = None, private: bool | None = None) -> str:
     """Create the repository or find it, check that the token may write there, and return its full id."""
-    api = HfApi(token=token)
     try:
-        repo_id = api.create_repo(name, private=private, exist_ok=True).repo_id
-        api.auth_check(repo_id, write=True)
+        repo_id = create_repository(name, token, private)
+        HfApi(token=token).auth_check(repo_id, write=True)
+    except PublicRepositoryError:
+        raise
     except Exception as error:  # the client raises its HTTP library's own errors too
         raise OSError(
             f"Cannot write to {name} on the Hub ({_reason(error)}). Log in with `hf auth login`, "
             "with a token that has write access, and check the name."
         ) from error
     return repo_id
+
+
+def _operations(api: HfApi, folder: Path, repo_id: str, revision: str | None) -> list[Any]:
+    """What makes the repository hold this model, with no figures or training clips of another."""
+    there = api.list_repo_files(repo_id, revision=revision)
+    operations: list[Any] = [CommitOperationAdd(file.name, file) for file in model_files(folder)]
+    if TRAINING_CLIPS in there and not (folder / TRAINING_CLIPS).exists():
+        operations.append(CommitOperationDelete(TRAINING_CLIPS))
+    digest = model_digest(folder)
+    card = true_card(read_card(folder / CARD), digest, digest)
+    if not card and CARD in there:
+        card = true_card(read_card(Path(api.hf_hub_download(repo_id, CARD, revision=revision))), digest, None)
+    return [*operations, CommitOperationAdd(CARD, card_bytes(card, repo_id))] if card else operations
 
 
 def push_model(
@@ -59,16 +63,20 @@ def push_model(
             raise FileNotFoundError(f"{folder} is not a whole model folder: it has no {needed}.")
     try:
         repo_id = open_repository(repo_id, token, private)
-        operations = [
-            CommitOperationAdd(file.name, name_in_card(file, repo_id) if file.name == "README.md" else file)
-            for file in model_files(folder)
-        ]
-        message = commit_message or "Upload SPEFE model"
-        return HfApi(token=token).create_commit(
-            repo_id, operations, commit_message=message, revision=revision
+        api = HfApi(token=token)
+        if revision and not revision.startswith("refs/"):
+            api.create_branch(repo_id, branch=revision, exist_ok=True)
+        operations, message = (
+            _operations(api, folder, repo_id, revision),
+            commit_message or "Upload SPEFE model",
         )
+        return api.create_commit(repo_id, operations, commit_message=message, revision=revision)
+    except PublicRepositoryError:
+        raise
     except Exception as error:
-        retry = shlex.join(["spefe", "push", str(folder), repo_id, *(["--private"] if private else [])])
+        flags = ["--private"] * bool(private) + ([f"--revision={revision}"] if revision else [])
+        retry = shlex.join(["spefe", "push", str(folder), repo_id, *flags])
         raise OSError(
-            f"The push failed ({_reason(error)}). The model in {folder} is whole. Retry with: {retry}"
+            f"The push failed ({_reason(error)}). The model in {folder} is whole. "
+            f"{'Set HF_TOKEN to the same token. ' if token else ''}Retry with: {retry}"
         ) from error
