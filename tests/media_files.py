@@ -1,5 +1,6 @@
 """Small media files, written with PyAV, and a stand-in for speech that needs no model."""
 
+import struct
 from fractions import Fraction
 
 import av
@@ -15,11 +16,10 @@ def write_media(path, sound=None, pictures=None, times=None, rotation=0, sound_s
     """`pictures` are RGB arrays, shown at `times` or 25 a second. The player must turn them by `rotation`."""
     with av.open(str(path), "w", container_options=options) as container:
         if pictures is not None:
-            video = container.add_stream("mpeg4", rate=25, bit_rate=4_000_000)
-            video.height, video.width = pictures[0].shape[:2]
+            height, width = pictures[0].shape[:2]
+            codec = "libvpx" if path.suffix == ".webm" else "mpeg4"
+            video = container.add_stream(codec, rate=25, bit_rate=4_000_000, width=width, height=height)
             video.codec_context.time_base = Fraction(1, 1000)
-            if rotation:
-                video.set_display_rotation(rotation)
         if sound is not None:
             codec = {".mp4": "aac", ".m4a": "aac", ".webm": "libopus"}.get(path.suffix, "pcm_s16le")
             audio = container.add_stream(codec, rate=SAMPLE_RATE, layout="mono")
@@ -37,7 +37,19 @@ def write_media(path, sound=None, pictures=None, times=None, rotation=0, sound_s
                 frame.pts, frame.time_base = round(1000 * (times[k] if times else k / 25)), Fraction(1, 1000)
                 container.mux(video.encode(frame))
             container.mux(video.encode())
+    if rotation:
+        _set_rotation(path, rotation)
     return path
+
+
+def _set_rotation(path, degrees):
+    """Writes the matrix in the header of an MP4's first track, which PyAV can do only from release 18."""
+    content = bytearray(path.read_bytes())
+    cos, sin = (round(65536 * part(np.radians(degrees))) for part in (np.cos, np.sin))
+    struct.pack_into(
+        ">5i", content, content.index(b"tkhd", content.rindex(b"moov")) + 44, cos, -sin, 0, sin, cos
+    )
+    path.write_bytes(content)
 
 
 def read_sound(path):

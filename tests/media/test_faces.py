@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from media_files import read_pictures, write_media
+from media_files import grey_pictures, read_pictures, write_media
 from PIL import Image
 
-from spefe_hf.media import BLENDSHAPES, face_model
+from spefe_hf.media import BLENDSHAPES, face_model, speaker
 from spefe_hf.media.face_model import Face, find_faces, read_model_file
 from spefe_hf.media.speaker import SpeakerReader, choose_speaker
 
@@ -35,6 +35,33 @@ def test_the_speaker_is_found(grid, tmp_path, scene):
     rows, expected = SpeakerReader(path).read(SPANS), SpeakerReader(grid / "bbaf2n.mpg").read(SPANS)
     assert abs(rows - expected).mean() < 0.012
     assert np.corrcoef(rows[:, JAW], expected[:, JAW])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(("width", "corner"), [(150, (1765, 955)), (110, (600, 20))])
+def test_a_small_face_in_a_large_frame(grid, tmp_path, width, corner):
+    def inset(picture):
+        frame = Image.new("RGB", (1920, 1080), "white")
+        frame.paste(Image.fromarray(picture).resize((width, width * 4 // 5)), corner)
+        return np.asarray(frame)
+
+    pictures = list(map(inset, read_pictures(grid / "bbaf2n.mpg")[:56:2]))
+    assert not find_faces(Image.fromarray(pictures[0]).resize((1280, 720)))
+    path = write_media(tmp_path / "a.mp4", pictures=pictures, times=[k / 12.5 for k in range(28)])
+    rows, expected = SpeakerReader(path).read(SPANS), SpeakerReader(grid / "bbaf2n.mpg").read(SPANS)
+    assert abs(rows - expected).mean() < 0.03
+
+
+def test_small_faces_are_sought_once_a_second_and_only_serve_words_without_another(tmp_path, monkeypatch):
+    def face(value):
+        return [Face(0j, 10, 0, np.full(52, value, np.float32))]
+
+    large, searches = iter([face(1)]), []
+    monkeypatch.setattr(speaker, "find_faces", lambda image: next(large, []))
+    monkeypatch.setattr(speaker, "follow_small_faces", lambda image, earlier: [])
+    monkeypatch.setattr(speaker, "search_small_faces", lambda image: searches.append(image) or face(2))
+    reader = SpeakerReader(write_media(tmp_path / "a.mp4", pictures=grey_pictures(75)))
+    assert reader.read(np.array([[0, 1.5], [1.5, 3]]))[:, 0].tolist() == [1, 2]
+    assert len(searches) == 3
 
 
 def test_words_without_a_face_are_nan(grid, tmp_path):

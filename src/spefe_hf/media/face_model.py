@@ -40,6 +40,7 @@ _BLENDSHAPE_LANDMARKS = np.array(_FACTS["blendshape_input_landmarks"])
 _UPPER_LIP, _LOWER_LIP, _FOREHEAD, _NOSE_BASE = 13, 14, 10, 2
 
 _DETECTOR_SIDE, _CROP_SIDE = 128, 256
+_MIN_VIEW_SIDE = 200  # in pixels. A face that needs a closer view has too few to show an expression.
 # (896, 2) anchor centres in the detector's pixels: two in each cell of a fine grid, six in a coarse one.
 _ANCHORS = np.concatenate(
     [
@@ -77,16 +78,39 @@ class Square(NamedTuple):
 
 
 def find_faces(image: Image.Image) -> list[Face]:
+    """Those of about a twentieth of the picture's long side or more."""
     centre, (short, long) = complex(*image.size) / 2, sorted(image.size)
     squares = _detect(image, [Square(centre, long)])
     if not squares:
         # The detector misses faces under about a tenth of its view, so look again through closer views.
-        side = min(short, long / 2)
-        xs, ys = (np.linspace(side / 2, n - side / 2, round(1.5 * n / side)) for n in image.size)
-        if len(xs) * len(ys) <= 12:
-            squares = _detect(image, [Square(complex(x, y), side) for x in xs for y in ys])
+        views = _tile(image, min(short, long / 2))
+        squares = _detect(image, views) if len(views) <= 12 else []
     squares = [_look_closer(image, square) if abs(square.edge) < long / 3 else square for square in squares]
     return [face for square in squares if (face := _measure(image, square))]
+
+
+def search_small_faces(image: Image.Image) -> list[Face]:
+    """Faces down to about an eightieth of the picture's long side, in up to 180 views."""
+    for side in (max(image.size) / 4, max(image.size) / 8):
+        if side >= _MIN_VIEW_SIDE and (faces := _measure_small(image, _tile(image, side))):
+            return faces
+    return []
+
+
+def follow_small_faces(image: Image.Image, earlier: list[Face]) -> list[Face]:
+    """The faces at the places of those in an earlier picture, in one view for each."""
+    return _measure_small(image, [Square(face.centre, 4 * face.size) for face in earlier])
+
+
+def _measure_small(image: Image.Image, views: list[Square]) -> list[Face]:
+    squares = [_look_closer(image, square) for square in _detect(image, views)]
+    return [face for square in squares if (face := _measure(image, square))]
+
+
+def _tile(image: Image.Image, side: float) -> list[Square]:
+    """Overlapping views that cover the picture."""
+    xs, ys = (np.linspace(side / 2, n - side / 2, max(1, round(1.5 * n / side))) for n in image.size)
+    return [Square(complex(x, y), side) for x in xs for y in ys]
 
 
 def _look_closer(image: Image.Image, square: Square) -> Square:
@@ -141,7 +165,12 @@ def _run(name: str, inputs: np.ndarray) -> list[np.ndarray]:
 
 @cache
 def _load_networks() -> dict[str, bytes]:
-    with _download_lock, zipfile.ZipFile(io.BytesIO(read_model_file())) as archive:
+    try:
+        with _download_lock:
+            content = read_model_file()
+    except OSError as error:  # a full disk or a lack of permission, too, is no fault of the recording
+        raise ModelUnavailableError(str(error)) from error
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return {Path(name).stem: archive.read(name) for name in archive.namelist()}
 
 
@@ -168,7 +197,10 @@ def read_model_file() -> bytes:
         raise ModelUnavailableError(f"The face model could not be downloaded ({error}). {remedy}") from error
     if hashlib.sha256(content).hexdigest() != MODEL_SHA256:
         raise ModelUnavailableError(f"The face model's download has the wrong SHA-256. {remedy}")
-    cached.write_bytes(content)  # a torn write fails the hash, and is downloaded again
+    try:
+        cached.write_bytes(content)  # a torn write fails the hash, and is downloaded again
+    except OSError as error:
+        raise ModelUnavailableError(f"Cannot write {cached} ({error.strerror}). {remedy}") from error
     return content
 
 
