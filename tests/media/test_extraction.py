@@ -1,11 +1,20 @@
+import errno
+import itertools
+import os
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from media_files import grey_pictures, say, silence, write_media
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
-from spefe_hf.data import extraction, load_sentiment_dataset, source_info
+from spefe_hf.data import convert_source, extraction, load_sentiment_dataset, source_info
 from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, recognition
-from spefe_hf.media.errors import ModelUnavailableError
+from spefe_hf.media.errors import ModelUnavailableError, ReaderError
+from spefe_hf.output import exclusive
 
 pytestmark = pytest.mark.usefixtures("coded_speech")
 
@@ -69,10 +78,10 @@ def test_failures_are_listed_and_the_rest_is_kept(table, tmp_path, server):
 
 
 def test_an_interrupted_run_resumes(table, tmp_path, monkeypatch):
-    def interrupted(path, transcript, real=extraction.iter_segments):
+    def interrupted(path, transcript, real=extraction.iter_segments, **options):
         if path.name == "c.wav":
             raise KeyboardInterrupt
-        return real(path, transcript)
+        return real(path, transcript, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(extraction, "iter_segments", interrupted)
@@ -100,6 +109,103 @@ def test_another_tables_dataset_is_not_replaced_unasked(table, tmp_path):
         extract_dataset(tmp_path / "other.csv", tmp_path / "out")
     extract_dataset(tmp_path / "other.csv", tmp_path / "out", overwrite=True)
     assert list(clips_of(load_sentiment_dataset(tmp_path / "out"))) == ["Very dull."]
+
+
+def test_a_conversion_that_took_the_folder_is_not_replaced_unasked(table, tmp_path):
+    extract_dataset(table, tmp_path / "out")
+    convert_source("demo", tmp_path / "out", overwrite=True)
+    with pytest.raises(FileExistsError, match="already exists"):
+        extract_dataset(table, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["failed.txt", "test.parquet"])
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_users_file_in_the_way_is_refused_before_any_work(table, tmp_path, monkeypatch, name, earlier):
+    out = tmp_path / "out"
+    extract_dataset(table, out) if earlier else out.mkdir()
+    (out / name).write_text("takes that failed\n")
+    monkeypatch.setattr(extraction, "_complete", None)
+    with pytest.raises(FileExistsError, match=f"{name} is in the way"):
+        extract_dataset(table, out, overwrite=True)
+    assert (out / name).read_text() == "takes that failed\n"
+
+
+def test_a_second_writer_is_refused(table, tmp_path):
+    with exclusive(tmp_path / "out"), pytest.raises(OSError, match="Another command is writing"):
+        extract_dataset(table, tmp_path / "out")
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_kill_between_any_two_writes_leaves_a_folder_that_resumes(table, tmp_path, monkeypatch, rerun):
+    out, copies = tmp_path / "out", (tmp_path / f"killed-{k}" for k in itertools.count())
+    table.write_text(table.read_text("utf-8") + "gone.mp4,0,\n", "utf-8")
+    if rerun:
+        extract_dataset(table, out)
+
+    def copying(step):
+        """A copy of the folder is what a kill would leave: no cleanup has run."""
+
+        def run(path, *args, **options):
+            if out in Path(path).parents:
+                shutil.copytree(out, next(copies))
+            return step(path, *args, **options)
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "rename", "unlink"):
+            patch.setattr(os, name, copying(getattr(os, name)))
+        expected = clips_of(extract_dataset(table, out, workers=1).data)
+    killed = list(tmp_path.glob("killed-*"))
+    assert len(killed) > 8
+    for folder in killed:
+        stored = len(list(folder.glob(".extracted/*.safetensors")))
+        assert extract_dataset(table, folder, progress=False).resumed == stored
+        assert clips_of(load_sentiment_dataset(folder)).keys() == expected.keys()
+        assert {file.name for file in folder.iterdir()} == {file.name for file in out.iterdir()}
+
+
+def test_a_full_disk_is_named_and_is_no_clips_failure(table, tmp_path, monkeypatch):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(OSError, match=r"Cannot write to .*out.*No space left"):
+        extract_dataset(table, tmp_path / "out")
+    assert not (tmp_path / "out" / "failed.txt").exists()
+
+
+@pytest.mark.parametrize("error", [TypeError("no such keyword"), ValueError("shapes differ")])
+def test_our_own_fault_is_not_listed_as_the_files(table, tmp_path, monkeypatch, error):
+    def faulty(path, transcript, real=extraction.iter_segments, **options):
+        if path.suffix in affected:
+            raise error
+        return real(path, transcript, **options)
+
+    monkeypatch.setattr(extraction, "iter_segments", faulty)
+    affected = {".wav", ".mkv"}
+    with pytest.raises(ReaderError, match=f"no known fault of the file.*{error}"):
+        extract_dataset(table, tmp_path / "out")
+    assert not (tmp_path / "out" / "failed.txt").exists()
+    affected = {".mkv"}
+    (failure,) = extract_dataset(table, tmp_path / "out").failures
+    assert "no known fault of the file" in failure.cause
+
+
+def test_clips_of_reading_version_1_stand_unless_they_may_be_wrong(table, tmp_path):
+    out = tmp_path / "out"
+    write_media(tmp_path / "long.wav", say("so " + "_ " * 21 + "long")[0])
+    table.write_text(table.read_text("utf-8") + "long.wav,0,so long\nb.wav,-1,ANN: very dull\n", "utf-8")
+    extract_dataset(table, out)
+    for file in out.glob(".extracted/*.safetensors"):
+        with safe_open(file, "numpy") as stored:
+            text = stored.metadata()["text"].replace("very dull", "ANN: very dull")
+        rows = load_file(file)
+        save_file(rows | {"audio": np.full_like(rows["audio"], 7)}, file, {"text": text})
+    clips = clips_of(extract_dataset(table, out).data)
+    # The others are faceless, transcribed by Whisper, longer than a window, and labelled with a name.
+    assert len(clips) == 5
+    assert [text for text, clip in clips.items() if np.all(np.array(clip["audio"]) == 7)] == ["Not bad"]
 
 
 def test_mmsa_layout(tmp_path):

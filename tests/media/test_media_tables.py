@@ -1,13 +1,15 @@
 """A table of media files as a data source, and the commands that take one."""
 
 import json
+import os
+import shutil
 import sys
 
 import pytest
 from media_files import grey_pictures, say, write_media
 
 from spefe_command import main
-from spefe_hf.data import extraction, inspect_source, load_sentiment_dataset, source_info
+from spefe_hf.data import clip_store, extraction, inspect_source, load_sentiment_dataset, source_info
 from spefe_hf.data.splits import standard_folds
 from spefe_hf.media import FEATURE_SET, extract_dataset, recognition
 
@@ -30,9 +32,9 @@ def opened(monkeypatch):
     """The names of the files that are extracted."""
     names = []
 
-    def recorded(path, transcript, real=extraction.iter_segments):
+    def recorded(path, transcript, real=extraction.iter_segments, **options):
         names.append(path.name)
-        return real(path, transcript)
+        return real(path, transcript, **options)
 
     monkeypatch.setattr(extraction, "iter_segments", recorded)
     return names
@@ -56,6 +58,26 @@ def test_only_what_changed_is_extracted_again(table, tmp_path, opened):
     (tmp_path / "c.txt").write_text("Not bad!")
     assert load_sentiment_dataset(table)["validation"]["text"] == ["Not bad!"]
     assert opened[3:] == ["c.mkv"]
+
+
+def test_the_shared_store_drops_the_clips_that_went_unused_longest(table, tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(extraction, "cache_folder", lambda: tmp_path / "cache")
+
+    def load(name, label):
+        table.write_text(f"path,label,text\n{name}.mkv,{label},\n")
+        load_sentiment_dataset(table)
+
+    for name in "cd":
+        shutil.copy(tmp_path / "b.mkv", tmp_path / f"{name}.mkv")
+    load("b", -1)
+    (size,) = (file.stat().st_size for file in tmp_path.glob("cache/media/*"))
+    monkeypatch.setattr(clip_store, "MAX_SHARED_BYTES", 2 * size)
+    for label, name in enumerate("cbdbc"):
+        for file in tmp_path.glob("cache/media/*"):
+            os.utime(file, (0, file.stat().st_mtime - 10))
+        load(name, -label / 2)
+    assert opened == ["b.mkv", "c.mkv", "d.mkv", "c.mkv"]
+    assert len(list(tmp_path.glob("cache/media/*"))) == 2
 
 
 def test_a_failed_file_is_named_and_returns_once_it_is_there(table, tmp_path, caplog):

@@ -13,7 +13,7 @@ SUMMARY = "Turn a table of video or audio files into a dataset. It resumes."
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("table", help="with columns path, label and optionally text")
     parser.add_argument("out", help="a new folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace a dataset from another table")
+    parser.add_argument("--overwrite", action="store_true", help="replace SPEFE's dataset of another source")
     parser.add_argument("--workers", type=int, help="files at once (default: one for each core)")
     add_column_flag(parser)
 

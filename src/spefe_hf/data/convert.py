@@ -3,40 +3,33 @@
 import json
 import os
 import shutil
-import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Dataset, DatasetDict
 
+from ..output import exclusive
 from .loading import DataSource, data_files, load_sentiment_dataset
 from .schema import BATCH_CLIPS, FORMAT_VERSION, METADATA_KEY, source_info
-from .splits import SPLITS
+from .splits import BENCHMARKS, SPLITS
+
+STAGING = ".spefe-splits.incomplete"
+_COLUMNS = {"id", "group", "text", "audio", "video", "label", "emotions"}
 
 
 def convert_source(
     source: DataSource, out: str | os.PathLike[str], *, overwrite: bool = False, **options: Any
 ) -> DatasetDict:
     """Load `source` with `load_sentiment_dataset`'s options, write it to the folder `out`, and return it."""
-    check_output(out, overwrite=overwrite)
-    data = load_sentiment_dataset(source, **options)
-    write_parquet(data, out, overwrite=overwrite)
+    with claim_output(out, source) as folder:
+        check_replaceable(folder, overwrite=overwrite)
+        data = load_sentiment_dataset(source, **options)
+        write_splits(data, folder)
     return data
-
-
-def check_output(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Refuse a folder that `write_parquet` would refuse. Call it before long work."""
-    out = Path(out).expanduser()
-    if out.exists() and not out.is_dir():
-        raise FileExistsError(f"{out} is a file, and the output is a folder. Choose another name.")
-    for file, split in data_files(out).items():
-        if file not in [out / f"{name}.parquet" for name in SPLITS]:
-            if split or file.suffix.lower() == ".csd":
-                raise FileExistsError(f"{file} would be read as part of the output. Choose another folder.")
-        elif not overwrite:
-            raise FileExistsError(f"{file} already exists. Choose another folder, or ask to overwrite it.")
 
 
 def write_parquet(
@@ -44,26 +37,96 @@ def write_parquet(
 ) -> None:
     """Write `out/<split>.parquet` for each split, with the dataset's description in the file's metadata.
 
-    The files take their names only when all are complete. `overwrite` replaces the three split files,
-    and no other file is ever touched.
+    The files take their names only when all are complete. `overwrite` replaces the split files that this
+    package wrote, and no other file is ever touched.
     """
-    check_output(out, overwrite=overwrite)
-    out = Path(out).expanduser().absolute()
-    exists = out.exists()
-    staging = (out if exists else out.parent) / f".spefe-{uuid.uuid4().hex[:8]}.incomplete"
-    staging.mkdir(parents=True)
+    with claim_output(out) as folder:
+        check_replaceable(folder, overwrite=overwrite)
+        write_splits(data, folder)
+
+
+@contextmanager
+def claim_output(out: str | os.PathLike[str], source: object = None) -> Iterator[Path]:
+    """Be the only writer of the folder `out`, which must hold no file of `source` in a split's place."""
+    out = Path(out).expanduser()
+    if out.exists() and not out.is_dir():
+        raise FileExistsError(f"{out} is a file, and the output is a folder. Choose another name.")
+    if isinstance(source, str | os.PathLike) and str(source).lower() not in ("demo", *BENCHMARKS):
+        path = Path(source).expanduser()
+        for read in filter(Path.exists, data_files(path) if path.is_dir() else [path]):
+            if any(file.exists() and file.samefile(read) for file in _split_files(out)):
+                raise FileExistsError(
+                    f"The output would replace its own source, {read}. Choose another folder."
+                )
+    with exclusive(out):
+        yield out
+
+
+def check_replaceable(out: Path, *, overwrite: bool) -> None:
+    """Refuse a folder in which a new dataset would replace, or be mixed with, what it must not."""
+    for file, description in earlier_splits(out).items():
+        if not description:
+            raise in_the_way(file)
+    for file, split in data_files(out).items():
+        if file not in _split_files(out):
+            if split or file.suffix.lower() == ".csd":
+                raise FileExistsError(f"{file} would be read as part of the output. Choose another folder.")
+        elif not overwrite:
+            raise FileExistsError(f"{file} already exists. Choose another folder, or ask to overwrite it.")
+
+
+def in_the_way(file: Path) -> FileExistsError:
+    return FileExistsError(
+        f"{file} is in the way, and SPEFE did not write it. Move it, or choose another folder."
+    )
+
+
+def earlier_splits(out: Path) -> dict[Path, dict[str, Any]]:
+    """The description in each split file of `out`. It is empty unless the file is as this package left it."""
+
+    def describe(file: Path) -> dict[str, Any]:
+        try:
+            schema = pq.read_schema(file) if file.is_file() else pa.schema([])
+            description = json.loads((schema.metadata or {}).get(METADATA_KEY, "{}"))
+        except ValueError:  # not Parquet, or not JSON
+            return {}
+        # Metadata outlives a user's renaming of the file, or adding of a column.
+        ours = isinstance(description, dict) and description.get("part") == file.stem
+        return description if ours and set(schema.names) <= _COLUMNS else {}
+
+    return {file: describe(file) for file in _split_files(out) if os.path.lexists(file)}
+
+
+def write_splits(data: Mapping[str, Dataset], out: Path) -> None:
+    """Replace the dataset in a folder that is claimed and checked."""
+    staging = out / STAGING
     try:
-        for split, dataset in data.items():
-            _write_split(dataset, split, staging / f"{split}.parquet")
-        if not exists:
-            staging.rename(out)
-            return
-        for split in SPLITS:  # first, so that an interruption cannot leave old and new splits side by side
-            (out / f"{split}.parquet").unlink(missing_ok=True)
-        for split in sorted(data, key=lambda split: split == "train"):
-            (staging / f"{split}.parquet").rename(out / f"{split}.parquet")
+        with writing(out):
+            staging.mkdir(exist_ok=True)  # a killed command leaves it
+            for split, dataset in data.items():
+                _write_split(dataset, split, staging / f"{split}.parquet")
+        check_replaceable(out, overwrite=True)  # hours may have passed
+        with writing(out):
+            for file in _split_files(out):  # first, so that a kill cannot leave old and new splits together
+                file.unlink(missing_ok=True)
+            for split in sorted(data, key=lambda split: split == "train"):
+                (staging / f"{split}.parquet").rename(out / f"{split}.parquet")
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Name the place in a failed write's error, which the system's own message leaves out."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise OSError(f"Cannot write to {folder}: {cause}. Mend that, and run the command again.") from error
+
+
+def _split_files(out: Path) -> list[Path]:
+    return [out / f"{split}.parquet" for split in SPLITS]
 
 
 def _write_split(dataset: Dataset, split: str, path: Path) -> None:

@@ -40,7 +40,7 @@ _BLENDSHAPE_LANDMARKS = np.array(_FACTS["blendshape_input_landmarks"])
 _UPPER_LIP, _LOWER_LIP, _FOREHEAD, _NOSE_BASE = 13, 14, 10, 2
 
 _DETECTOR_SIDE, _CROP_SIDE = 128, 256
-_MIN_VIEW_SIDE = 200  # in pixels. A face that needs a closer view has too few to show an expression.
+_MIN_VIEW_SIDE = 160  # in pixels. A face that needs a closer view has too few to show an expression.
 # (896, 2) anchor centres in the detector's pixels: two in each cell of a fine grid, six in a coarse one.
 _ANCHORS = np.concatenate(
     [
@@ -90,7 +90,7 @@ def find_faces(image: Image.Image) -> list[Face]:
 
 
 def search_small_faces(image: Image.Image) -> list[Face]:
-    """Faces down to about an eightieth of the picture's long side, in up to 180 views."""
+    """Faces down to about a fiftieth of the picture's long side, in up to 180 views."""
     for side in (max(image.size) / 4, max(image.size) / 8):
         if side >= _MIN_VIEW_SIDE and (faces := _measure_small(image, _tile(image, side))):
             return faces

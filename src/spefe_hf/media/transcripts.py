@@ -28,6 +28,10 @@ _ABBREVIATION = re.compile(r"\W*(?:mrs?|ms|dr|st|jr|sr|prof|vs|(?:[a-z]\.)+[a-z]
 _Shown = tuple[tuple[float, float], list[str]]  # a cue's times and its lines
 
 
+class TranscriptError(ValueError):
+    """A transcript cannot be used, whatever the recording."""
+
+
 class Cue(NamedTuple):
     """Words, with the seconds for which a subtitle file shows them. Plain text is one cue without times."""
 
@@ -46,7 +50,7 @@ def read_transcript(transcript: str | Path) -> list[Cue]:
     else:
         cues = [Cue(" ".join(spoken_lines(text.splitlines(), subtitles=False)).split())]
     if not any(spell(word) for cue in cues for word in cue.words):
-        raise ValueError(
+        raise TranscriptError(
             f"{name} holds no {'subtitles with ' * subtitles}English words. "
             "Give the words that are spoken, or no transcript."
         )
@@ -59,12 +63,14 @@ def ends_sentence(word: str) -> bool:
 
 def _read_text(path: Path) -> str:
     if path.suffix.lower() not in TRANSCRIPT_SUFFIXES:
-        raise ValueError(f"{path} is not a .txt, .srt or .vtt file. Save the transcript as one of these.")
+        raise TranscriptError(
+            f"{path} is not a .txt, .srt or .vtt file. Save the transcript as one of these."
+        )
     if path.stat().st_size > MAX_TRANSCRIPT_BYTES:
-        raise ValueError(f"{path} is past the limit of 10 MB for a transcript. Cut it into parts.")
+        raise TranscriptError(f"{path} is past the limit of 10 MB for a transcript. Cut it into parts.")
     text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
-        raise ValueError(f"{path} is not text. Save the transcript as UTF-8.")
+        raise TranscriptError(f"{path} is not text. Save the transcript as UTF-8.")
     return str(text)
 
 
