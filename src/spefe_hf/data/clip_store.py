@@ -21,7 +21,7 @@ from .convert import writing
 from .schema import MODALITIES, file_stamp
 
 # Raise it when a recording would give other words or times. FEATURE_SET's versions cover the rows' values.
-READING_VERSION = 2
+CLIP_VERSION = 2
 MAX_SHARED_BYTES = 2 << 30  # a clip takes about 300 bytes a word
 _ONE_WINDOW_SECONDS = 20
 
@@ -54,7 +54,7 @@ class StoredClip:
         try:
             with safe_open(self.file, "numpy") as file:
                 version = int(file.metadata().get("version", 1))
-            return version == READING_VERSION or (version == 1 and self._version_1_holds())
+            return version == CLIP_VERSION or (version == 1 and self._version_1_holds())
         except (OSError, ValueError, SafetensorError):
             return False
 
@@ -85,7 +85,7 @@ class StoredClip:
         try:
             with writing(self.file.parent):
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(save(arrays, {"text": clip.text, "version": str(READING_VERSION)}))
+                draft.write_bytes(save(arrays, {"text": clip.text, "version": str(CLIP_VERSION)}))
                 draft.replace(self.file)
         finally:
             with suppress(OSError):

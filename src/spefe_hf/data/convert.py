@@ -28,7 +28,7 @@ def convert_source(
     with claim_output(out, source) as folder:
         check_replaceable(folder, overwrite=overwrite)
         data = load_sentiment_dataset(source, **options)
-        write_splits(data, folder)
+        replace_splits(data, folder)
     return data
 
 
@@ -42,7 +42,7 @@ def write_parquet(
     """
     with claim_output(out) as folder:
         check_replaceable(folder, overwrite=overwrite)
-        write_splits(data, folder)
+        replace_splits(data, folder)
 
 
 @contextmanager
@@ -97,7 +97,7 @@ def earlier_splits(out: Path) -> dict[Path, dict[str, Any]]:
     return {file: describe(file) for file in _split_files(out) if os.path.lexists(file)}
 
 
-def write_splits(data: Mapping[str, Dataset], out: Path) -> None:
+def replace_splits(data: Mapping[str, Dataset], out: Path) -> None:
     """Replace the dataset in a folder that is claimed and checked."""
     staging = out / STAGING
     try:

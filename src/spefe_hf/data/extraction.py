@@ -19,7 +19,7 @@ from ..media.segments import FEATURE_SET, iter_segments, join_segments
 from ..media.transcripts import TranscriptError
 from .cache import cache_folder, load_cached
 from .clip_store import StoredClip, trim_store
-from .convert import check_replaceable, claim_output, earlier_splits, in_the_way, write_splits, writing
+from .convert import check_replaceable, claim_output, earlier_splits, in_the_way, replace_splits, writing
 from .schema import MAX_TEXT, Batches, Source, batch_clips, file_stamp
 from .splits import CLIP_ID
 from .tables import Table, open_table
@@ -97,7 +97,7 @@ def extract_dataset(
         content = [[row, clip.file.name, file_stamp(clip.file)] for row, clip in finished]
         data = load_cached(content, source, lambda: _read_results(finished, source))
         _write_record(out, ORIGIN, bytes(table.resolve()))  # first, so that a kill leaves the files ours
-        write_splits(data, out)
+        replace_splits(data, out)
     return Extraction(data, failures, resumed)
 
 

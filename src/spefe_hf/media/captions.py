@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 _STAMP = r"\d{1,3}:\d\d(?::\d\d)?(?:[.,]\d{1,3})?"
-_NAME_WORD = r"[^\W\d_a-z][\w.'\u2019-]{0,30}"  # starts with a capital
+_NAME_WORD = r"(?:(?i:mrs?|ms|dr|prof|[js]r)\.|(?:[A-Z]\.){1,3}|[^\W\d_a-z][\w'\u2019-]{0,30})"
 _NAME_PART = rf"{_NAME_WORD}|#?\d{{1,2}}|d[aeiu]|v[ao]n|de[lnr]"
 _NAME = (
     rf"(?:(?i:speaker|spk)[ _]?\w{{1,2}}|{_NAME_WORD}(?:,? (?:{_NAME_PART})){{0,3}})"
@@ -41,12 +41,14 @@ _HEADING = re.compile(
     r"\b(?:my|our|the|one|i|verdict|pros?|cons?|note|warning|spoilers?|alert|rating|score|grade|summary|"
     r"conclusion|overall|update|edit|review|plot|story|acting|question|answer|problem|result|reason|example|"
     r"tip|step|part|number|point|fact|line|first|second|third|last|next|finally|honestly|seriously|frankly|"
-    r"also|plus|again|so|well|look|listen|remember|yes|no|okay|ok|good|bad|ps)\b(?![.'])",
+    r"also|plus|again|so|well|look|listen|remember|yes|no|okay|ok|good|bad|ps|"
+    r"or|and|but|now|then|topic)\b(?![.'])",
     re.IGNORECASE,
 )
 # How a turn tends to open, and a film's subtitle does not ("Alien: Covenant").
 _OPENER = re.compile(
-    r"(?:I|We|You|It|So|Well|Yes|Yeah|No|Okay|Hi|Hello|This|That|And|But|Um|Oh|Thanks?)\b|(?:The|A|My) [a-z]"
+    r"(?:I|We|You|It|So|Well|Yes|Yeah|No|Okay|Hi|Hello|This|That|And|But|Um|Oh|Thanks?)\b|"
+    r"(?:The|A|My|Our|They|He|She|There|What|How|When|If|In|At|After) [a-z]"
 )
 _SOUND = (
     r"(?:laugh|chuckl|giggl|sigh|cough|gasp|groan|grunt|scoff|sniff|sob|cheer|clap|applau[ds]|scream|whisper|"
@@ -72,7 +74,7 @@ def spoken_lines(lines: Sequence[str], *, subtitles: bool) -> list[str]:
 
 
 def is_name(line: str) -> bool:
-    return bool(re.fullmatch(_NAME, line)) and not line.endswith(".") and not _HEADING.search(line)
+    return bool(re.fullmatch(_NAME, line)) and not _HEADING.search(line)
 
 
 def _character(entity: re.Match[str]) -> str:

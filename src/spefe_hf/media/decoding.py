@@ -171,7 +171,7 @@ def iter_frames(path: Path, container: InputContainer, stream: Any) -> Iterator[
             yield time, frame
 
 
-def _iter_packets(path: Path, container: InputContainer) -> Iterator[av.Packet]:
+def _iter_packets(path: Path, container: InputContainer) -> Iterator[Any]:
     reached = 0.0
     try:
         for packet in container.demux():
