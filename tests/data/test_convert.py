@@ -56,6 +56,18 @@ def test_a_source_is_never_replaced(out, tmp_path, monkeypatch, source):
     assert contents(out) == before
 
 
+def test_our_files_are_known_whatever_their_columns_and_without_a_list_of_them(table, out):
+    data = load_sentiment_dataset(table)
+    write_parquet({"test": data["train"].add_column("stars", [5, 1])}, out, overwrite=True)
+    convert_source(table, out, overwrite=True)
+    train = pq.read_table(out / "train.parquet")
+    pq.write_table(
+        train.replace_schema_metadata({"spefe": train.schema.metadata[b"spefe"]}), out / "train.parquet"
+    )
+    write_parquet({"test": data["train"]}, out, overwrite=True)
+    assert [file.name for file in out.iterdir()] == ["test.parquet"]
+
+
 def test_the_output_may_lie_beside_its_source(table, tmp_path):
     convert_source(table, tmp_path)
     assert load_sentiment_dataset(tmp_path / "train.parquet")["train"]["text"] == ["good", "bad"]

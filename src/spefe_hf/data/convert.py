@@ -18,7 +18,8 @@ from .schema import BATCH_CLIPS, FORMAT_VERSION, METADATA_KEY, source_info
 from .splits import BENCHMARKS, SPLITS
 
 STAGING = ".spefe-splits.incomplete"
-_COLUMNS = {"id", "group", "text", "audio", "video", "label", "emotions"}
+_COLUMNS_KEY = b"spefe-columns"  # in a file's metadata: the columns that it was written with
+_USUAL_COLUMNS = {"id", "group", "text", "audio", "video", "label", "emotions"}
 
 
 def convert_source(
@@ -87,12 +88,14 @@ def earlier_splits(out: Path) -> dict[Path, dict[str, Any]]:
     def describe(file: Path) -> dict[str, Any]:
         try:
             schema = pq.read_schema(file) if file.is_file() else pa.schema([])
-            description = json.loads((schema.metadata or {}).get(METADATA_KEY, "{}"))
+            metadata = schema.metadata or {}
+            description = json.loads(metadata.get(METADATA_KEY, "{}"))
+            columns = json.loads(metadata.get(_COLUMNS_KEY, "null")) or _USUAL_COLUMNS
         except ValueError:  # not Parquet, or not JSON
             return {}
         # Metadata outlives a user's renaming of the file, or adding of a column.
         ours = isinstance(description, dict) and description.get("part") == file.stem
-        return description if ours and set(schema.names) <= _COLUMNS else {}
+        return description if ours and set(schema.names) <= set(columns) else {}
 
     return {file: describe(file) for file in _split_files(out) if os.path.lexists(file)}
 
@@ -132,7 +135,8 @@ def _split_files(out: Path) -> list[Path]:
 def _write_split(dataset: Dataset, split: str, path: Path) -> None:
     description = {"feature_set": {}} | source_info(dataset) | {"version": FORMAT_VERSION, "part": split}
     schema = dataset.features.arrow_schema
-    schema = schema.with_metadata({**schema.metadata, METADATA_KEY: json.dumps(description)})
+    ours = {METADATA_KEY: json.dumps(description), _COLUMNS_KEY: json.dumps(schema.names)}
+    schema = schema.with_metadata(schema.metadata | ours)
     # Dictionaries and statistics cost time on millions of distinct floats, and give nothing back.
     with pq.ParquetWriter(
         path, schema, use_dictionary=["group"], write_statistics=False, write_page_checksum=True
