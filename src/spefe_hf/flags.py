@@ -15,12 +15,20 @@ def _pair(text: str) -> tuple[str, str]:
 def add_column_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--column", dest="columns", action="append", type=_pair, metavar="NAME=HEADER",
-        help="where a table keeps a column, as in text=Review; repeat for others",
+        help="where a table keeps a column, as in text=Review or label=Sentiment,Emotion; repeat for others",
+    )  # fmt: skip
+
+
+def add_label_range_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label_range", nargs=2, type=float, metavar=("LOW", "HIGH"),
+        help="the labels' scale, as in 1 5; its middle is neutral (default: -3 3)",
     )  # fmt: skip
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add_column_flag(parser)
+    add_label_range_flag(parser)
     parser.add_argument("--transcripts", metavar="CSV", help="the words for a MulT or MultiBench pickle")
 
 

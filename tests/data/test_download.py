@@ -2,18 +2,15 @@
 
 import dataclasses
 import hashlib
-import json
 import pickle
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from data_samples import WRITERS, assert_holds, mmsa_aligned
-from huggingface_hub import constants
+from data_samples import assert_holds, mmsa_aligned
 
-from spefe_hf.data import convert_source, download, load_sentiment_dataset, source_info
+from spefe_hf.data import download, load_sentiment_dataset, source_info
 
 COMMIT = download.MIRRORS["mosi"].revision
 
@@ -22,18 +19,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append(path)
-        if hub.status != 200:
-            body = b"{}"
-        elif "/tree/" in path:
-            listing = [
-                {"type": "file", "path": name, "size": len(b), "oid": COMMIT} for name, b in hub.files.items()
-            ]
-            body = json.dumps(listing).encode()
-        elif path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in hub.files]
-            body = json.dumps({"id": "someone/talks", "sha": COMMIT, "siblings": siblings}).encode()
-        else:
-            body = hub.files[path.split("/resolve/")[1].split("/", 1)[1]]
+        body = hub.files[path.split("/resolve/")[1].split("/", 1)[1]] if hub.status == 200 else b"{}"
         self.send_response(hub.status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
@@ -51,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(clips, tmp_path, monkeypatch):
+def hub(clips, monkeypatch, use_hub):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     content = pickle.dumps(mmsa_aligned(clips))
     server.files, server.status, server.half, server.requests = {download.FILENAME: content}, 200, False, []
@@ -59,17 +45,7 @@ def hub(clips, tmp_path, monkeypatch):
         published = dataclasses.replace(mirror, sha256=hashlib.sha256(content).hexdigest())
         monkeypatch.setitem(download.MIRRORS, name, published)
 
-    endpoint = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    for switch in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"):
-        monkeypatch.setattr(constants, switch, True)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client waits between its retries
+    use_hub(f"http://127.0.0.1:{server.server_port}")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -109,14 +85,5 @@ def test_a_failed_download_gives_its_cause_and_leaves_nothing(
     assert_holds(load_sentiment_dataset("mosi"), clips)
 
 
-def test_a_hub_dataset_keeps_its_feature_set(hub, clips, tmp_path):
-    data = convert_source(WRITERS["csd"](clips, tmp_path / "csd"), tmp_path / "out")
-    hub.files = {
-        f"data/{f.stem}-00000-of-00001.parquet": f.read_bytes() for f in (tmp_path / "out").iterdir()
-    }
-    fetched = load_sentiment_dataset("someone/talks")
-    assert_holds(fetched, clips)
-    assert source_info(fetched)["feature_set"] == source_info(data)["feature_set"]
-    hub.status = 404
-    with pytest.raises(OSError, match=r"'someone/else' is not a path here.*HTTP 404"):
-        load_sentiment_dataset("someone/else")
+def test_the_verified_download_takes_the_benchmarks_name(hub):
+    assert source_info(load_sentiment_dataset("mosi"))["name"] == "mosi"

@@ -31,7 +31,7 @@ def test_every_layout_gives_the_same_clips(layout, clips, tmp_path):
     assert data["train"].features["audio"] == Array2D((None, 74), "float32")
     assert data["train"].features["label"] == Value("float32")
     info = source_info(data)
-    assert (info["name"], info["format"], info["synthetic"]) == ("mosi", layout.split("/")[0], False)
+    assert (info["format"], info["synthetic"], info["version"]) == (layout.split("/")[0], False, 1)
     assert info["notes"] == {}
     by_frame = layout.startswith(("mmsa-unaligned", "mmim"))
     assert info["feature_set"]["video"]["alignment"] == ("frame" if by_frame else "word")
@@ -43,10 +43,9 @@ def test_demo_is_called_synthetic():
     assert info["feature_set"]["audio"] == {"extractor": "synthetic", "alignment": "word"}
 
 
-def test_mosei_is_recognised_by_its_videos_and_keeps_their_ids(tmp_path):
+def test_moseis_videos_keep_their_ids(tmp_path):
     clips = make_clips("mosei")
     data = load_sentiment_dataset(write_csv(label_rows(clips), tmp_path / "mosi.csv"))
-    assert source_info(data)["name"] == "mosei"
     assert data["train"][0]["id"].startswith("-")
     assert_holds(data, clips, ("group", "text", "label"))
     assert data["train"][0]["audio"] == []
@@ -63,12 +62,14 @@ def test_mosei_is_recognised_by_its_videos_and_keeps_their_ids(tmp_path):
         (b"PAR1 and nothing else", "cut short"),
         (b"\x89HDF\r\n\x1a\n" + bytes(20), "cut short"),
         (b"\x00\x00\x00 ftypisom", "extract its features"),
-        ("text,label\n".encode("utf-16"), "UTF-16"),
-        ("text,label\ncafé,1\n".encode("cp1252"), "not UTF-8"),
+        ("text,label\nfine,1\n".encode("utf-16")[:-1], "not UTF-16 text throughout"),
+        (("text,label\n" + "café,1\n" * 300).encode() + b"caf\xe9,1\n", "not utf-8 text throughout"),
+        (b"\xd0\xcf\x11\xe0" + bytes(20), "plain .xlsx"),
         (b"text,label\n", "no clips"),
         (b'[{"text": "a", "label": 1}]', "one object on each line"),
         (pickle.dumps(3), "no samples"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_wrong_file_is_named_with_its_cause(content, cause, tmp_path, cache_folder):
     (tmp_path / "data.pkl").write_bytes(content)
@@ -86,7 +87,7 @@ def test_paths_that_hold_no_dataset(tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="holds no data file"):
         load_sentiment_dataset("data")
     zipfile.ZipFile("sheet.xlsx", "w").writestr("a", "b")
-    with pytest.raises(ValueError, match="save the sheet as CSV"):
+    with pytest.raises(ValueError, match="does not open as an Excel workbook"):
         load_sentiment_dataset("sheet.xlsx")
 
 
@@ -104,7 +105,7 @@ def test_a_folder_with_rival_files_is_not_guessed_at(names, tmp_path):
 @pytest.mark.parametrize("label", [np.nan, np.inf, 1e300])
 @pytest.mark.parametrize("layout", ["mult/multibench", "csd", "csv", "jsonl", "parquet", "datasets"])
 def test_a_label_that_is_not_finite_names_its_clip(layout, label, clips, tmp_path):
-    clips["validation"][1]["label"] = label
+    clips["validation"][1] |= {"label": label, "emotions": [np.nan] * 6}
     with pytest.raises(
         ValueError, match=f"label.*{clips['validation'][1]['group']}|{clips['validation'][1]['group']}.*label"
     ):
@@ -142,13 +143,6 @@ def test_the_second_load_maps_the_cache_and_a_changed_file_is_read_again(clips, 
     table.write_text(table.read_text().replace("movie", "films"))
     assert "films" in " ".join(load_sentiment_dataset(table)["train"]["text"])
     assert_holds(pickle.loads(pickle.dumps(first)), clips)  # as a data loader's worker would get it
-
-
-def test_a_deleted_cache_file_is_made_again(clips, tmp_path, cache_folder):
-    table = WRITERS["jsonl"](clips, tmp_path)
-    load_sentiment_dataset(table)
-    next(cache_folder.rglob("train.arrow")).unlink()
-    assert_holds(load_sentiment_dataset(table), clips)
 
 
 def test_conversion_keeps_content_and_feature_set(clips, tmp_path):
@@ -231,7 +225,7 @@ def test_format_version_1_opens_and_a_later_one_is_refused(tmp_path):
         {"extractor": "E"},
     )
     with pytest.raises(ValueError, match="later release"):
-        load(2)
+        load(3)
 
 
 def test_the_hash_follows_content_and_not_chunks(clips, tmp_path):

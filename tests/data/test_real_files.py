@@ -45,6 +45,21 @@ def test_label_files(real_data):
     assert (source_info(mosei)["name"], mosei.num_rows) == ("mosei", {"train": 16326, "validation": 1871})
 
 
+def test_meld(real_data):
+    data = load_sentiment_dataset(real_data / "meld", columns={"label": "Sentiment,Emotion"})
+    assert data.num_rows == {"train": 9989, "validation": 1109}
+    assert [len(target["names"]) for target in source_info(data)["targets"]] == [3, 7]
+    assert data["validation"][0]["text"].startswith("Oh my God, he\u2019s lost it.")
+
+
+def test_every_copy_of_mosi_takes_its_name_and_a_changed_one_does_not(real_data, tmp_path):
+    for copy in ("mosi", "formats/mmsa/aligned_50.pkl", "formats/misa/dev.pkl", "formats/csd"):
+        assert source_info(load_sentiment_dataset(real_data / copy))["name"] == "mosi"
+    labels = (real_data / "formats/mmsa/label.csv").read_text()
+    (tmp_path / "changed.csv").write_text(labels.replace(",-0.5,", ",0.5,", 1))
+    assert source_info(load_sentiment_dataset(tmp_path / "changed.csv"))["name"] == "changed.csv"
+
+
 def test_csd_labels_and_the_shifted_words(real_data):
     reference = {row["id"]: row for row in rows(load_sentiment_dataset(real_data / "formats/mmsa/label.csv"))}
     labels = load_sentiment_dataset(real_data / "formats/csd/CMU_MOSI_Opinion_Labels.csd")

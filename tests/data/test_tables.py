@@ -1,8 +1,9 @@
 import json
 
 import numpy as np
+import openpyxl
 import pytest
-from data_samples import label_rows, write_csv
+from data_samples import WRITERS, label_rows, write_csv
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -12,15 +13,6 @@ from spefe_hf.data.tables import open_table
 
 quick = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 CLEAN = 'video_id,clip_id,text,label,mode\n007,1,NA,-1.5,train\n-3g5,2,"null, really",0.25,train\n'
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content, **options):
-        (tmp_path / "clips.csv").write_bytes(content.encode())
-        return load_sentiment_dataset(tmp_path / "clips.csv", **options)
-
-    return load
 
 
 @pytest.mark.parametrize(
@@ -66,8 +58,6 @@ def test_a_table_as_people_save_it(load, content):
         ('{"text": "a", "label": 1, "audio": [1, 2]}', r"shape \(steps, width\)"),
         ('{"text": "cut \\ud83d", "label": 1}', "surrogate"),
         ('{"text": ["a"], "label": 1}', "one value for its text"),
-        ("text,label\n" + "a" * 100_001 + ",1\n", "past the limit"),
-        ("a" * 2_000_000, "past the limit"),
     ],
     ids=lambda value: value[:30],
 )
@@ -109,10 +99,95 @@ def test_texts_to_score_keep_their_order_and_get_no_split(load):
     np.testing.assert_array_equal(partly["test"]["label"], [1, np.nan, np.nan])
 
 
-def test_surprising_labels_and_title_lines_are_counted(load):
-    notes = source_info(load("Stars\ntext,label\na,1\nb,5\n"))["notes"]
-    assert (notes["labels outside -3 to 3"], notes["lines skipped above the header"]) == (1, 1)
-    assert "none below 0" in str(notes)
+def test_title_lines_and_a_guessed_label_column_are_counted(load, caplog):
+    notes = source_info(load("Reviews\ntext,rating,Score\na,1,1\nb,2,-1\n"))["notes"]
+    guessed = "labels read from the column 'Score' (--column label=HEADER names another)"
+    assert notes == {"lines skipped above the header": 1, guessed: 2}
+    assert guessed in caplog.text
+    assert source_info(load("text,rating\na,-1\n", columns={"label": "rating"}))["notes"] == {}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Title\n\ntext,note\na,\n,\n"b\nb",\n\nc,\n',
+        '{"text": "a"}\n\n{"text": "b"}\n\n{"text": "c"}\n',
+    ],
+)
+def test_a_made_up_id_is_the_rows_place(load, content):
+    assert load(content, require_labels=False)["test"]["id"] == ["1", "3", "5"]
+
+
+@pytest.mark.parametrize("length", [200_000, 2_000_000])
+def test_a_very_long_row_loads_whole(load, length):
+    text = "so good " * (length // 8) + "café"
+    data = load(f'text,label\n"{text}",1\nbad,-1\n', require_labels=False)["test"]
+    assert (data["text"], data["id"]) == ([text, "bad"], ["1", "2"])
+
+
+def test_a_line_past_the_limit_is_refused(load, monkeypatch):
+    monkeypatch.setattr("spefe_hf.data.table_files.MAX_TEXT", 1000)
+    with pytest.raises(ValueError, match="past the limit"):
+        load("a" * 2000)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("text", ["€5", "naïve", "didn\u2019t “like” it…", "schön größer"])
+def test_encodings_that_spreadsheets_write(tmp_path, encoding, text):
+    (tmp_path / "f.csv").write_text("größe\tb\n1,5\t2\n", encoding)
+    rows = "plain\t-1\t\r\n" * 300 + f"{text}\t2\tf.csv\r\n"
+    (tmp_path / "clips.txt").write_bytes(f"text\tlabel\taudio\r\n{rows}".encode(encoding))
+    data = load_sentiment_dataset(tmp_path / "clips.txt", require_labels=False)
+    assert (data["test"][-1]["text"], data["test"][-1]["audio"]) == (text, [[1.5, 2]])
+    assert source_info(data)["feature_set"]["audio"]["columns"].startswith("größe to b")
+    assert list(source_info(data)["notes"].values()) == ([] if "8" in encoding else [2])
+
+
+def write_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_gives_the_sheet_that_holds_the_table(tmp_path):
+    write_workbook(tmp_path / "f.xlsx", features=[["a", "b"], [1.5, 2]])
+    rows = [
+        ["Reviews"],
+        ["text", "label", "audio"],
+        ['a "café",\nreally', 0.1, "f.xlsx"],
+        [],
+        [1984, -2, None, "?"],
+    ]
+    book = write_workbook(tmp_path / "book.xlsx", about=[["Made in May"]], clips=rows)
+    data = load_sentiment_dataset(book, require_labels=False)
+    assert data["test"].select_columns(["id", "text", "label", "audio"]).to_dict() == {
+        "id": ["1", "3"],
+        "text": ['a "café",\nreally', "1984"],
+        "label": [np.float32(0.1), -2],
+        "audio": [[[1.5, 2]], []],
+    }
+    assert source_info(data)["notes"]["sheets left unread beside 'clips'"] == 1
+    with pytest.raises(ValueError, match=r"book\.xlsx, row 6: .*'#REF!'"):
+        load_sentiment_dataset(write_workbook(book, clips=[*rows, ["bad", "#REF!"]]))
+
+
+def test_a_folders_workbook_counts_only_where_there_is_nothing_else(tmp_path):
+    write_workbook(tmp_path / "clips.xlsx", clips=[["text", "label"], ["sheet", -1]])
+    assert load_sentiment_dataset(tmp_path)["train"]["text"] == ["sheet"]
+    (tmp_path / "clips.csv").write_text("text,label\nexport,-1\n")
+    assert load_sentiment_dataset(tmp_path)["train"]["text"] == ["export"]
+
+
+def test_the_label_file_beside_a_pickle_may_be_utf_16(clips, tmp_path):
+    pickle = WRITERS["mult"](clips, tmp_path)
+    (tmp_path / "label.csv").write_text((tmp_path / "label.csv").read_text(), "utf-16")
+    data = load_sentiment_dataset(pickle)
+    assert data["test"]["text"] == [clip["text"] for clip in clips["test"]]
+    assert source_info(data)["notes"] == {"files whose encoding was taken to be UTF-16": 1}
 
 
 def test_emotion_columns(load):

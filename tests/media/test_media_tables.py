@@ -130,11 +130,11 @@ def test_a_benchmarks_labels_are_text_until_its_videos_are_there(tmp_path):
         info = source_info(load_sentiment_dataset(source, **options))
         return info["name"], info["feature_set"] == FEATURE_SET
 
-    assert described(labels) == ("mosi", False)
+    assert described(labels) == ("label.csv", False)
     (tmp_path / "Raw" / video).mkdir(parents=True)
     write_media(tmp_path / "a.mkv", say("good")[0], grey_pictures(25)).rename(tmp_path / f"Raw/{video}/3.mp4")
     assert described(labels) == ("label.csv", True)
-    assert described(labels, columns={"path": ""}) == ("mosi", False)
+    assert described(labels, columns={"path": ""}) == ("label.csv", False)
     extract_dataset(labels, tmp_path / "mosi")
     assert described(tmp_path / "mosi") == ("label.csv", True)
 

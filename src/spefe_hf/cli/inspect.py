@@ -18,5 +18,5 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..data import format_report, inspect_source
 
-    report = inspect_source(args.source, **source_options(args))
+    report = inspect_source(args.source, **source_options(args) | {"label_range": args.label_range})
     print(json.dumps(report, indent=2) if args.json else format_report(report))

@@ -13,7 +13,7 @@ from .tables import open_table
 from .word_pieces import first_pieces
 
 _FIELDS = {"audio": "audio", "video": "vision"}
-_LABEL_FILES = ("label.csv", "MOSI-label.csv", "MOSEI-label.csv")
+LABEL_FILES = ("label.csv", "label.xlsx", "MOSI-label.csv", "MOSEI-label.csv")
 
 
 def _fields(part: dict[str, Any], names: list[str], where: str) -> list[Any]:
@@ -142,7 +142,7 @@ def _join(
     ids: list[str], labels: list[float], folder: Path, where: str, source: Source
 ) -> list[dict[str, Any] | None]:
     """Each clip's row of the label CSV. The labels, which both files have, confirm every match."""
-    beside = [folder / name for name in _LABEL_FILES if (folder / name).is_file()]
+    beside = [folder / name for name in LABEL_FILES if (folder / name).is_file()]
     paths = [source.transcripts] if source.transcripts else beside
     if not paths:
         raise ValueError(
@@ -152,12 +152,14 @@ def _join(
     rows: dict[tuple[str, float], dict[str, Any]] = {}
     for path in paths:
         source.depends_on(path)
-        rows |= {_clip_key(row["id"]): row for row in open_table(path, source.columns).rows()}
+        table = open_table(path, source.columns)
+        rows |= {_clip_key(row["id"]): row for row in table.rows()}
+        source.notes |= table.notes  # once, although each split reads the file
 
     def matched(offset: int) -> list[dict[str, Any] | None]:
         found = [rows.get((video, number + offset)) for video, number in map(_clip_key, ids)]
         return [
-            row if row and abs(row["label"] - label) < 0.01 else None
+            row if row and isinstance(row["label"], float) and abs(row["label"] - label) < 0.01 else None
             for row, label in zip(found, labels, strict=True)
         ]
 

@@ -1,26 +1,33 @@
 """A reader's output as memory-mapped Arrow files, kept for as long as the source stays the same."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
+import socket
+import time
 import uuid
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import datasets
+import psutil
 import pyarrow as pa
-import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, DatasetInfo, NamedSplit
 from datasets.table import MemoryMappedTable
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from .checks import Checker
+from .arrow_files import write_splits
+from .labels import check_label_scale
 from .schema import Batches, Source, dataset_features, file_stamp
-from .splits import SPLITS, choose_split
+
+READING_VERSION = 2  # raise it whenever a reader comes to give something else for the same file
+MAX_GIGABYTES = 20.0  # unless SPEFE_CACHE_GB says otherwise
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MONTH = 30 * 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -33,103 +40,101 @@ def load_cached(identity: Any, source: Source, read: Callable[[], Batches]) -> D
     Args:
         identity: JSON values that tell this source from any other.
     """
-    root = cache_folder()
-    root.mkdir(parents=True, exist_ok=True)
+    root, limit = cache_folder(), _limit()
     options = [dict(source.columns), source.require_labels, source.seed, source.transcripts, source.extract]
-    text = json.dumps([_readers_digest(), identity, source.name, options], default=str, sort_keys=True)
+    options += [source.label_range, source.name]
+    text = json.dumps([READING_VERSION, identity, options], default=str, sort_keys=True)
     key = hashlib.sha256(text.encode()).hexdigest()[:24]
     index = root / f"{key}.json"
-
-    with FileLock(root / f"{key}.lock"):  # the ranks of a distributed run convert once between them
-        entry = json.loads(index.read_text("utf-8")) if index.exists() else None
-        if entry is None or any(file_stamp(Path(path)) != was for path, was in entry["inputs"].items()):
-            # A new folder each time: datasets that are open still map the earlier one.
-            folder = root / f"{key}-{uuid.uuid4().hex[:8]}"
-            folder.mkdir()
-            try:
-                entry = _convert(source, read(), folder)
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
-            (folder / "index.json").write_text(json.dumps(entry), "utf-8")
-            (folder / "index.json").replace(index)
-
-    features = dataset_features(entry["columns"], entry["widths"])
-    info = DatasetInfo(description=json.dumps(entry["description"]), features=features)
-    data = DatasetDict()
-    for split in entry["splits"]:
-        # The files hold plain lists, as a width is unknown until a clip has rows. The cast copies nothing.
-        table = MemoryMappedTable.from_file(str(root / entry["folder"] / f"{split}.arrow"))
-        table = table.cast(features.arrow_schema)
-        data[split] = Dataset(table, info, NamedSplit(split), fingerprint=f"{entry['folder']}-{split}")
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f"{key}.lock"):  # the ranks of a distributed run convert once between them
+            data = _open_if_fresh(index)
+            if data is None:
+                data = _open(_convert(source, read, index), root)
+                _make_room(root, limit)
+    except OSError as error:
+        in_cache = error.filename and Path(error.filename).is_relative_to(root.parent)
+        if not in_cache and error.errno not in _NO_ROOM:
+            raise
+        raise OSError(
+            f"Could not write the cache of {source.where} in {root}: {os.strerror(error.errno or 0)}. "
+            "Make room there, or set HF_DATASETS_CACHE to another folder."
+        ) from error
+    if source.require_labels:
+        check_label_scale(data, source.where)
     return data
 
 
-@cache
-def _readers_digest() -> str:
-    """Changes with the readers' code, so that an upgrade never serves an earlier release's reading."""
-    modules = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
+def _convert(source: Source, read: Callable[[], Batches], index: Path) -> dict[str, Any]:
+    # A new folder each time: datasets that are open still map the earlier one.
+    folder = index.with_name(f"{index.stem}-{uuid.uuid4().hex[:8]}")
+    folder.mkdir()
+    try:
+        entry = write_splits(source, read(), folder) | {"folder": folder.name, "inputs": source.inputs}
+        (folder / "index.json").write_text(json.dumps(entry), "utf-8")
+        (folder / "index.json").replace(index)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return entry
 
 
-def _convert(source: Source, batches: Batches, folder: Path) -> dict[str, Any]:
-    checker = Checker(source)
-    splits = _write(((split, checker.check(batch)) for split, batch in batches if len(batch)), folder)
-    if not splits:
-        raise ValueError(f"{source.where} holds no clips. Add rows, or check that this is the right file.")
-
-    description = checker.description()
-    if "split" not in description or (description["split"] == "none" and splits != {"test"}):
-        description["split"] = "source"
-    if None in splits:
-        unsplit = folder / "None.arrow"
-        if len(splits) > 1:
-            raise ValueError(f"{source.where} names a split for only some clips. Name one for all or none.")
-        if source.require_labels:
-            splits, description["split"] = _split(unsplit, source.seed)
-            unsplit.unlink()
-        else:
-            splits, description["split"] = {"test"}, "none"
-            unsplit.rename(folder / "test.arrow")
-    for split in splits:
-        source.depends_on(folder / f"{split}.arrow")
-    return {
-        "folder": folder.name,
-        "splits": [split for split in SPLITS if split in splits],
-        "columns": checker.columns,
-        "widths": checker.widths,
-        "description": description,
-        "inputs": source.inputs,
-    }
+def _open_if_fresh(index: Path) -> DatasetDict | None:
+    """None if the source has changed, or if any file of the copy is absent or damaged."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException):
+        entry = json.loads(index.read_text("utf-8"))
+        if all(file_stamp(Path(path)) == was for path, was in entry["inputs"].items()):
+            data = _open(entry, index.parent)
+            if data.num_rows == entry["splits"]:
+                return data
+    return None
 
 
-def _write(batches: Batches, folder: Path) -> set[str | None]:
-    writers: dict[str | None, pa.RecordBatchStreamWriter] = {}
-    with ExitStack() as stack:
-        for split, batch in batches:
-            if split not in writers:
-                file = stack.enter_context(pa.OSFile(str(folder / f"{split}.arrow"), "wb"))
-                writers[split] = stack.enter_context(pa.ipc.new_stream(file, batch.schema))
-            writers[split].write_table(batch)
-    return set(writers)
+def _open(entry: dict[str, Any], root: Path) -> DatasetDict:
+    folder, description = root / entry["folder"], entry["description"]
+    # Workers open a dataset again by its path, so the files must stay for as long as this process lives.
+    (folder / f"{socket.gethostname()}.{os.getpid()}.open").touch()
+    features = dataset_features(entry["columns"], entry["widths"], description["targets"])
+    info = DatasetInfo(description=json.dumps(description), features=features)
+    data = DatasetDict()
+    for split in entry["splits"]:
+        # The files hold plain lists, as a width is unknown until a clip has rows. The cast copies nothing.
+        table = MemoryMappedTable.from_file(str(folder / f"{split}.arrow")).cast(features.arrow_schema)
+        data[split] = Dataset(table, info, NamedSplit(split), fingerprint=f"{folder.name}-{split}")
+    return data
 
 
-def _split(unsplit: Path, seed: int) -> tuple[set[str | None], str]:
-    """Deal one file's clips into a file for each split, in two passes."""
+def _limit() -> float:
+    try:
+        return 1e9 * float(os.environ.get("SPEFE_CACHE_GB") or MAX_GIGABYTES)
+    except ValueError:
+        raise ValueError("SPEFE_CACHE_GB is not a number. Give gigabytes, as in 20.") from None
 
-    def batches() -> Any:
-        with pa.OSFile(str(unsplit)) as file:
-            yield from pa.ipc.open_stream(file)
 
-    sizes: Counter[str] = Counter()
-    for batch in batches():
-        sizes.update(batch["group"].to_pylist())
-    assigned, method = choose_split(sizes, seed)
+def _make_room(root: Path, limit: float) -> None:
+    """Delete the copies that were opened longest ago, except those in use, until the rest fit the limit."""
+    copies = []
+    for folder in root.glob(f"{'[0-9a-f]' * 24}-*/"):
+        with suppress(OSError):  # another process is deleting it
+            stats = [path.stat() for path in (folder, *folder.iterdir())]
+            copies.append((max(s.st_mtime for s in stats), sum(s.st_size for s in stats), folder))
+    total = sum(size for _, size, _ in copies)
+    for _, size, folder in sorted(copies):
+        if total <= limit:
+            return
+        key = folder.name.partition("-")[0]
+        with suppress(Timeout, OSError), FileLock(root / f"{key}.lock", timeout=0):
+            if not any(map(_is_running, folder.glob("*.open"))):
+                shutil.rmtree(folder)
+                total -= size
+                if not any(root.glob(f"{key}-*")):
+                    (root / f"{key}.json").unlink()
 
-    def dealt() -> Batches:
-        for batch in batches():
-            names = pa.array([assigned[group] for group in batch["group"].to_pylist()])
-            for split in pc.unique(names).to_pylist():
-                yield split, pa.table(batch.filter(pc.equal(names, split)))
 
-    return _write(dealt(), unsplit.parent), method
+def _is_running(mark: Path) -> bool:
+    """Whether the process that left this mark lives. One on another machine is given a month."""
+    host, _, process = mark.stem.rpartition(".")
+    if host == socket.gethostname() and process.isdigit():
+        return psutil.pid_exists(int(process))
+    return time.time() - mark.stat().st_mtime < _MONTH

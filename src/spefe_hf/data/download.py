@@ -1,11 +1,11 @@
-"""Fetching MMSA's aligned files from their mirrors, and datasets from the Hub."""
+"""Fetching MMSA's aligned files from their mirrors."""
 
 import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,9 @@ def download_benchmark(name: str) -> Path:
     try:
         path = Path(hf_hub_download(mirror.repo, FILENAME, repo_type="dataset", revision=mirror.revision))
     except Exception as error:  # the client's transport errors share no base class across its versions
-        raise OSError(f"Could not download {title} from {mirror.repo}: {_cause(error)}. {by_hand}") from error
+        raise OSError(
+            f"Could not download {title} from {mirror.repo}: {download_failure(error)}. {by_hand}"
+        ) from error
 
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -70,19 +72,7 @@ def download_benchmark(name: str) -> Path:
     return path
 
 
-def download_hub_dataset(repo: str) -> Path:
-    """A local folder with a Hub dataset's tables and feature files."""
-    patterns = ["*.parquet", "*.csv", "*.tsv", "*.jsonl", "*.npy"]
-    try:
-        return Path(snapshot_download(repo, repo_type="dataset", allow_patterns=patterns))
-    except Exception as error:
-        raise OSError(
-            f"{repo!r} is not a path here, and fetching it as a Hub dataset failed: {_cause(error)}. "
-            "Check the spelling, and for a private dataset run `hf auth login`."
-        ) from error
-
-
-def _cause(error: BaseException) -> str:
+def download_failure(error: BaseException) -> str:
     """What really went wrong. The client reports a failing server as "check your connection"."""
     while getattr(error, "response", None) is None and error.__cause__ is not None:
         error = error.__cause__

@@ -11,7 +11,8 @@ import pyarrow.csv as pa_csv
 
 from .schema import Source, check_shape
 from .sniff import file_kind
-from .table_files import DELIMITERS, MAX_LINE, open_text
+from .table_files import DELIMITERS
+from .text_files import TextFile, plain_text, workbook_sheet
 
 # The lower-case headers that give each tool away. These and the other bookkeeping columns are no features.
 _TOOLS = [
@@ -41,9 +42,12 @@ class FeatureFiles:
         """(steps, width), or None where the file has no usable step."""
         kind = file_kind(path)
         self.source.depends_on(path)
-        if kind not in ("npy", "delimited"):
+        if kind not in ("npy", "delimited", "xlsx"):
             raise ValueError(f"{path} is a {kind} file. Give features as .npy, or as CSV with a header.")
-        matrix = self._npy(path) if kind == "npy" else self._csv(path)
+        if kind == "npy":
+            matrix = self._npy(path)
+        else:
+            matrix = self._csv(workbook_sheet(path) if kind == "xlsx" else plain_text(path))
         if np.isnan(matrix).all():
             self.source.note(
                 f"{self.modality} files without a usable step, whose clips are kept without them"
@@ -65,9 +69,11 @@ class FeatureFiles:
             check_shape(array.shape, str(path))
         return np.array(array)
 
-    def _csv(self, path: Path) -> np.ndarray:
-        with open_text(path) as file:
-            first, sample = file.readline(MAX_LINE), file.read(1 << 16)
+    def _csv(self, text: TextFile) -> np.ndarray:
+        path = text.path
+        self.source.note_all(text.notes)
+        with text.open() as file:
+            first, sample = file.readline(1 << 20), file.read(1 << 16)
         delimiter = max(DELIMITERS, key=first.count)
         header = [cell.strip('" \t\r\n').lower() for cell in first.split(delimiter)]
         check_shape((1, len(header)), str(path))
@@ -88,8 +94,13 @@ class FeatureFiles:
         try:
             batches = (
                 pa_csv.open_csv(
-                    path,
-                    pa_csv.ReadOptions(column_names=header, skip_rows=int(has_header), use_threads=False),
+                    path if text.sheet is None else pa.BufferReader(text.sheet),
+                    pa_csv.ReadOptions(
+                        column_names=header,
+                        skip_rows=int(has_header),
+                        use_threads=False,
+                        encoding=text.encoding,
+                    ),
                     pa_csv.ParseOptions(delimiter=delimiter, invalid_row_handler=_skip_if_blank),
                     pa_csv.ConvertOptions(
                         include_columns=wanted,
@@ -104,7 +115,7 @@ class FeatureFiles:
             for batch in batches:
                 blocks.append(batch.to_tensor(null_to_nan=True).to_numpy())
                 check_shape((sum(map(len, blocks)), len(names)), str(path))
-        except pa.ArrowInvalid as error:
+        except (pa.ArrowInvalid, UnicodeError) as error:
             raise ValueError(
                 f"{path} has a cell that is not a number, or a row of another length than its first line "
                 f"({str(error)[:120]!r}). Check that the file is complete, and holds only features."

@@ -11,16 +11,17 @@ from typing import Any, TypeAlias
 from datasets import Dataset, DatasetDict, load_from_disk
 
 from .cache import load_cached
+from .folders import DATA_SUFFIXES, choose_files
+from .folders import data_files as data_files
 from .schema import Batches, Source, batch_clips, file_stamp, source_info
 from .sniff import file_kind
-from .splits import BENCHMARKS, split_in_name
+from .splits import BENCHMARKS
 from .table_reader import read_datasets, read_table_files
 
 logger = logging.getLogger(__name__)
 
 DataSource: TypeAlias = str | os.PathLike[str] | DatasetDict | Dataset
-DATA_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".pkl", ".pickle", ".csd")
-_FILE_SUFFIXES = (*DATA_SUFFIXES, ".json", ".txt", ".npy", ".hdf5", ".xlsx", ".zip", ".mp4", ".wav")
+_FILE_SUFFIXES = (*DATA_SUFFIXES, ".json", ".txt", ".npy", ".hdf5", ".zip", ".mp4", ".wav")
 _SAVED_MARKS = ("dataset_dict.json", "state.json")
 
 
@@ -32,6 +33,7 @@ def load_sentiment_dataset(
     seed: int = 0,
     transcripts: str | os.PathLike[str] | None = None,
     extract: bool = True,
+    label_range: tuple[float, float] | None = None,
 ) -> DatasetDict:
     """Load clips as a memory-mapped `DatasetDict` with columns id, group, text, audio, video and label.
 
@@ -39,14 +41,17 @@ def load_sentiment_dataset(
     `source_info` tells what was found, dropped or changed.
 
     Args:
-        source: "demo", "mosi", "mosei", a file, a folder, a Hub dataset's id, or a `DatasetDict`.
+        source: "demo", "mosi", "mosei", a file, a folder, a `DatasetDict`, or a Hub dataset's id, which
+            may name a config, a file or a folder in it, as in `owner/name:config`.
         columns: our name to a table's header, as in `{"text": "Review"}`; "" ignores a column.
+            `{"label": "Sentiment,Emotion"}` gives several targets: `label` and `emotion`.
             For a folder of `.csd` files: `text`, `audio`, `video` or `label` to a file's name.
         require_labels: False loads clips that are only to be scored. Labels may then be absent or NaN, and
             no split is made up: a source that names none comes back whole and in order, as `test`.
         seed: of the split that is made where the source names none.
         transcripts: the label CSV with the words for a MulT or MultiBench pickle, if it is not beside it.
         extract: False reads a table of video or audio files as it stands, and opens none of them.
+        label_range: the ends of the labels' scale, if it is not -3 to 3. Its middle is neutral.
 
     Example:
         >>> data = load_sentiment_dataset("reviews.csv", columns={"text": "Review", "group": "Author"})
@@ -54,7 +59,7 @@ def load_sentiment_dataset(
         1.5
     """
     words = Path(transcripts).expanduser().absolute() if transcripts else None
-    state = Source("The dataset", "dataset", columns or {}, require_labels, seed, words, extract)
+    state = Source("The dataset", "dataset", columns or {}, require_labels, seed, words, extract, label_range)
     identity, read = _locate(source, state)
     data = load_cached(identity, state, read)
 
@@ -63,7 +68,7 @@ def load_sentiment_dataset(
         logger.warning("%s: %s: %s", state.where, what, f"{count:,}")
     if info["split"] == "seeded":
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.items())
-        logger.info("%s: split by group with a seed into %s", state.where, sizes)
+        logger.info("%s: split with a seed into %s", state.where, sizes)
     return data
 
 
@@ -86,78 +91,42 @@ def _locate(source: DataSource, state: Source) -> tuple[Any, Callable[[], Batche
 
     path = Path(source).expanduser()
     state.name = Path(os.path.abspath(path)).name  # noqa: PTH100 (resolving would follow links)
+    found = None
     if isinstance(source, str) and _is_hub_id(source):
-        from .download import download_hub_dataset
+        from .hub_datasets import download_hub_dataset
 
-        path = download_hub_dataset(source)
+        state.name = source.partition("/")[2].replace(":", "-").replace("/", "-")
+        path, found = download_hub_dataset(source, state)
     elif not state.where or not path.exists():
         raise FileNotFoundError(
             f"{state.where!r} does not exist. Give a file, a folder, a Hub id, 'demo', 'mosi' or 'mosei'."
         )
 
-    if any((path / mark).is_file() for mark in _SAVED_MARKS):
+    if found is None and any((path / mark).is_file() for mark in _SAVED_MARKS):
         files, read = [file for file in path.rglob("*") if file.is_file()], partial(_read_saved, path, state)
     else:
-        found: dict[Path, str | None] = data_files(path) if path.is_dir() else {path: None}
-        files, read = list(found), partial(_read_files, path, found, state)
+        if found is None:
+            found = choose_files(data_files(path), path, state) if path.is_dir() else {path: None}
+        files, read = list(found), partial(_read_files, found, state)
     return [path.absolute(), sorted([str(file), file_stamp(file)] for file in files)], read
 
 
 def _is_hub_id(source: str) -> bool:
     """Whether this is `owner/name` and not, by the look of it, a mistyped path."""
+    repo = source.partition(":")[0]
     return (
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) is not None
-        and not source.lower().endswith(_FILE_SUFFIXES)
-        and not Path(source).parent.exists()
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo) is not None
+        and not repo.lower().endswith(_FILE_SUFFIXES)
+        and not Path(repo).parent.exists()
     )
 
 
-def data_files(folder: Path) -> dict[Path, str | None]:
-    """Data files in a folder, its usual subfolders and those named for a split, each with its split."""
-    found = {}
-    for top in (folder, folder / "data", folder / "Processed"):  # the Hub's layout, and MMSA's
-        entries = sorted(top.iterdir()) if top.is_dir() else []
-        nested = [
-            file for sub in entries if sub.is_dir() and split_in_name(sub.name) for file in sub.iterdir()
-        ]
-        for file in entries + sorted(nested):
-            if file.suffix.lower() in DATA_SUFFIXES and not file.name.startswith((".", "~$")):
-                if file.parent == top:
-                    found[file] = split_in_name(file.stem)
-                elif file.suffix.lower() == ".parquet":  # a CSV in there is likely one clip's features
-                    found[file] = split_in_name(file.parent.name)
-    return found
-
-
-def _read_files(path: Path, files: dict[Path, str | None], source: Source) -> Batches:
-    if sequences := [file for file in files if file.suffix.lower() == ".csd"]:
-        files = dict.fromkeys(sequences)
-    elif any(files.values()):
-        named = {file: split for file, split in files.items() if split}
-        source.note("data files left unread because their name has no split", len(files) - len(named))
-        files = dict(named)
-    if not files:
-        raise FileNotFoundError(
-            f"{source.where} holds no data file ({', '.join(DATA_SUFFIXES)}). Give the file itself."
-        )
-
+def _read_files(files: dict[Path, str | None], source: Source) -> Batches:
     kinds = {file_kind(file) for file in files}
     if kinds == {"hdf5"}:
         from .csd import read_csd
 
         return read_csd(list(files), source)
-    # Several files of one split must be numbered shards: train.csv and train_old.csv are not.
-    series = {(split, re.sub(r"\d+", "", file.name)) for file, split in files.items()}
-    if (
-        len(kinds) > 1
-        or len(series) > len(set(files.values()))
-        or (len(files) > 1 and None in files.values())
-    ):
-        listed = ", ".join(str(file.relative_to(path)) for file in list(files)[:8])
-        raise ValueError(
-            f"{source.where} holds several data files ({listed}). Give one of them, or keep one file for "
-            "each split, named train, validation and test."
-        )
     if kinds == {"pickle"}:
         from .pickles import read_pickles
 
@@ -178,6 +147,7 @@ def _read_benchmark(source: Source) -> Batches:
     from .download import download_benchmark
     from .pickles import read_pickles
 
+    source.verified = True
     return read_pickles({download_benchmark(source.name): None}, source)
 
 

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
+from ..common_spefe import Target, dataset_targets
 from .hashing import dataset_hash
+from .labels import check_label_scale
 from .loading import DataSource, load_sentiment_dataset
 from .schema import BATCH_CLIPS, MODALITIES, source_info, unpack_matrices
+from .splits import text_key
 
 _EXAMPLES = 5
 
@@ -23,17 +26,30 @@ def inspect_source(source: DataSource, **options: Any) -> dict[str, Any]:
     info = source_info(data)
     ids: Counter[str] = Counter()
     groups: Counter[str] = Counter()  # the number of splits that each is in
+    texts: Counter[bytes] = Counter()
+    text_splits: Counter[bytes] = Counter()
+    wording: dict[bytes, str] = {}
     splits = {}
     for name, split in data.items():
         own_groups = split.unique("group")
         ids.update(split.data["id"].to_pylist())
         groups.update(own_groups)
+        written = [text for text in split.data["text"].to_pylist() if text]
+        keys = list(map(text_key, written))
+        texts.update(keys)
+        text_splits.update(set(keys))
+        wording |= {key: text[:60] for key, text in zip(keys, written, strict=True) if texts[key] > 1}
         splits["all" if info["split"] == "none" else name] = _describe(split) | {"groups": len(own_groups)}
 
-    def repeated(counts: Counter[str]) -> dict[str, Any]:
-        found = [key for key, count in counts.items() if count > 1]
+    def repeated(counts: Counter[Any]) -> dict[str, Any]:
+        found = [wording.get(key, key) for key, count in counts.items() if count > 1]
         return {"count": len(found), "examples": found[:_EXAMPLES]}
 
+    problem = None
+    try:
+        check_label_scale(data)
+    except ValueError as error:
+        problem = str(error)
     features = next(iter(data.values())).features
     return info | {
         "hash": dataset_hash(data),
@@ -42,6 +58,9 @@ def inspect_source(source: DataSource, **options: Any) -> dict[str, Any]:
         "splits": splits,
         "duplicate_ids": repeated(ids),
         "groups_in_several_splits": repeated(groups),
+        "repeated_texts": repeated(texts),
+        "texts_in_several_splits": repeated(text_splits),
+        "label_problem": problem,
     }
 
 
@@ -63,11 +82,29 @@ def _describe(split: Dataset) -> dict[str, Any]:
         mean = sum(length * count for length, count in counts.items()) / len(split)
         spread = {"min": min(counts), "mean": round(mean, 1), "max": max(counts)}
         described[name] = {"length": spread, "missing_clips": counts[0], **gaps.get(name, {})}
-    labels = split.data["label"].to_numpy() if "label" in split.column_names else np.empty(0)
-    labels = labels[~np.isnan(labels)]
-    classes = np.bincount(np.clip(np.round(labels), -3, 3).astype(int) + 3, minlength=7)
-    histogram = {str(score): int(count) for score, count in enumerate(classes, -3)}
-    return described | {"label": {"missing_clips": len(split) - len(labels), "histogram": histogram}}
+    targets = {t.name: _count_labels(split, t) for t in dataset_targets(split) if t.kind != "intensities"}
+    return described | {
+        "label": targets.get("label", {"missing_clips": len(split), "histogram": {}}),
+        "targets": targets,
+    }
+
+
+def _count_labels(split: Dataset, target: Target) -> dict[str, Any]:
+    """How many clips have each class, or lie nearest to each of a few points on the scale."""
+    column = split.data[target.name]
+    if target.kind == "classes":
+        counts = Counter(column.to_pylist())
+        histogram = {name: counts[name] for name in target.names}
+    else:
+        span = target.high - target.low
+        points = np.linspace(target.low, target.high, int(span) + 1 if span in range(3, 11) else 5)
+        labels = column.to_numpy()
+        # From the neutral point, so that a label halfway goes the same way on both sides.
+        step = points[1] - points[0]
+        nearest = np.round((labels[~np.isnan(labels)] - points[len(points) // 2]) / step) + len(points) // 2
+        found = np.bincount(np.clip(nearest, 0, len(points) - 1).astype(int), minlength=len(points))
+        histogram = {f"{point:g}": int(count) for point, count in zip(points, found, strict=True)}
+    return {"missing_clips": len(split) - sum(histogram.values()), "histogram": histogram}
 
 
 def format_report(report: dict[str, Any]) -> str:
@@ -91,10 +128,14 @@ def format_report(report: dict[str, Any]) -> str:
         if name in present:
             add("  missing steps", [split[name]["missing_steps"] for split in splits])
             add("  other non-finite values", [split[name]["non_finite_values"] for split in splits])
-    if "label" in report["columns"]:
-        for score in range(-3, 4):
-            add(f"label nearest {score:2}", [split["label"]["histogram"][str(score)] for split in splits])
-    add("clips without label", [split["label"]["missing_clips"] for split in splits])
+    for target in (target for target in report["targets"] if target["kind"] != "intensities"):
+        name, counted = _printable(target["name"]), [split["targets"][target["name"]] for split in splits]
+        for key in counted[0]["histogram"]:
+            title = f"{name} nearest {key:>2}" if target["kind"] == "scale" else f"{name} {_printable(key)}"
+            add(title, [counts["histogram"][key] for counts in counted])
+        add(f"clips without {name}", [counts["missing_clips"] for counts in counted])
+    if "label" not in report["columns"]:
+        add("clips without label", [split["clips"] for split in splits])
 
     synthetic = " (synthetic)" if report["synthetic"] else ""
     lines = [f"{_printable(report['name'])}{synthetic}, format {report['format']}"]
@@ -102,10 +143,15 @@ def format_report(report: dict[str, Any]) -> str:
         facts = [f"{key} {value}" for key, value in report["feature_set"].get(modality, {}).items()]
         found = ", ".join([f"width {report['widths'][modality]}", *facts]) if modality in present else "none"
         lines.append(f"{modality}: {_printable(found)}")
-    if "emotions" in report["columns"]:
-        lines.append("emotions: six scores for each clip")
+    for target in map(Target.of, report["targets"]):
+        kinds = {
+            "scale": f"a number from {target.low:g} to {target.high:g}",
+            "intensities": f"{len(target.names)} scores for each clip",
+            "classes": f"one of {len(target.names)} classes",
+        }
+        lines.append(f"{_printable(target.name)}: {kinds[target.kind]}")
     if report["split"] == "none":
-        lines.append("split: none is named; training splits the clips by video or speaker")
+        lines.append("split: none is named; training splits the clips by video, speaker or text")
 
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     lines.append("")
@@ -115,10 +161,14 @@ def format_report(report: dict[str, Any]) -> str:
     for title, key in [
         ("duplicate ids", "duplicate_ids"),
         ("videos or speakers in several splits", "groups_in_several_splits"),
+        ("repeated texts", "repeated_texts"),
+        ("texts in several splits", "texts_in_several_splits"),
     ]:
         examples = ", ".join(map(repr, report[key]["examples"]))
         lines.append(f"{title}: {report[key]['count']:,}" + (f", such as {examples}" if examples else ""))
     lines += [f"{_printable(what)}: {count:,}" for what, count in report["notes"].items()]
+    if report["label_problem"]:
+        lines.append(f"labels that training and evaluation refuse: {_printable(report['label_problem'])}")
     return "\n".join(lines)
 
 

@@ -10,16 +10,18 @@ import numpy as np
 import pyarrow as pa
 from datasets import Array2D, Dataset, DatasetDict, Features, List, Value
 
-from ..processing_spefe import EMOTIONS, MODALITIES, describe_dataset
+from ..common_spefe import EMOTIONS, MODALITIES, Target, describe_dataset
 
+# Converted datasets have version 1 if that can hold their targets, so that every release reads them.
 FORMAT_VERSION = 1
+TARGETS_VERSION = 2  # with classes, another scale or further targets
 METADATA_KEY = b"spefe"  # holds the description in a Parquet file's metadata
 
 MATRICES = pa.list_(pa.list_(pa.float32()))
 
 MAX_WIDTH = 4096
 MAX_STEPS = 100_000
-MAX_TEXT = 100_000
+MAX_TEXT = 50_000_000
 BATCH_CLIPS = 1024
 BATCH_VALUES = 1 << 22
 
@@ -38,17 +40,35 @@ class Source:
     seed: int = 0
     transcripts: Path | None = None
     extract: bool = True
+    label_range: tuple[float, float] | None = None
 
     format: str = ""
+    verified: bool = False  # it is a benchmark's file, with its publisher's hash
     feature_set: dict[str, dict[str, Any]] = field(default_factory=lambda: {m: {} for m in MODALITIES})
     inherited: dict[str, Any] = field(default_factory=dict)  # the description of an earlier load
+    classes: dict[str, set[str]] = field(default_factory=dict)  # of each target that has them
     notes: Counter[str] = field(default_factory=Counter)
     inputs: dict[str, list[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.label_range is not None:
+            try:
+                low, high = self.label_range
+                scale = Target(low=float(low), high=float(high))
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"label_range is {self.label_range!r}. Give the scale's low and high end, as in 1 and 5."
+                ) from None
+            self.label_range = scale.low, scale.high
 
     def note(self, what: str, count: Any = 1) -> None:
         """Count something that was dropped, changed or found missing."""
         if count:
             self.notes[what] += int(count)
+
+    def note_all(self, notes: Mapping[str, int]) -> None:
+        for what, count in notes.items():
+            self.note(what, count)
 
     def depends_on(self, path: Path) -> None:
         """Make the cached result last only as long as this file stays as it is."""
@@ -64,7 +84,7 @@ class Source:
         feature_set = description.get("feature_set")
         if not isinstance(feature_set, dict):  # someone else's JSON
             return
-        if description.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        if description.get("version", FORMAT_VERSION) not in (FORMAT_VERSION, TARGETS_VERSION):
             raise ValueError(f"{self.where} was written by a later release. Upgrade spefe-hf to read it.")
         earlier = self.inherited.get("feature_set")
         if earlier and feature_set and earlier != feature_set:
@@ -87,7 +107,7 @@ def file_stamp(path: Path) -> list[int]:
 
 
 def source_info(dataset: Dataset | DatasetDict) -> dict[str, Any]:
-    """What is known of a dataset's origin: `name`, `format`, `synthetic`, `feature_set`, `notes` and more.
+    """What is known of a dataset's origin: `name`, `format`, `targets`, `feature_set`, `notes` and more.
 
     A dataset that was not loaded by this package gives `{}`.
     """
@@ -95,9 +115,15 @@ def source_info(dataset: Dataset | DatasetDict) -> dict[str, Any]:
     return next(map(describe_dataset, splits), {})
 
 
-def dataset_features(columns: Iterable[str], widths: Mapping[str, int]) -> Features:
+def dataset_features(
+    columns: Iterable[str], widths: Mapping[str, int], targets: Iterable[Mapping[str, Any]]
+) -> Features:
     """The types of those columns. A modality without a width has no rows in any clip."""
-    types: dict[str, Any] = {"label": Value("float32"), "emotions": List(Value("float32"), len(EMOTIONS))}
+    types: dict[str, Any] = {}
+    for target in map(Target.of, targets):
+        if target.kind != "classes":
+            number = Value("float32")
+            types[target.name] = number if target.kind == "scale" else List(number, len(target.names))
     types |= dict.fromkeys(MODALITIES, List(List(Value("float32"))))
     types |= {modality: Array2D((None, width), "float32") for modality, width in widths.items()}
     return Features({name: types.get(name, Value("string")) for name in columns})

@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["pickle", "hdf5", "parquet", "npy", "jsonl", "delimited"]
+Kind = Literal["pickle", "hdf5", "parquet", "npy", "xlsx", "jsonl", "delimited"]
 
 _SIGNATURES: dict[bytes, Kind] = {
     b"\x80": "pickle",
@@ -13,6 +13,7 @@ _SIGNATURES: dict[bytes, Kind] = {
     b"\x89HDF": "hdf5",
     b"PAR1": "parquet",
     b"\x93NUMPY": "npy",
+    b"PK\x03\x04": "xlsx",
 }
 _WRONG_FILES = {
     (b"version https://git-lfs",): "is a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
@@ -20,10 +21,8 @@ _WRONG_FILES = {
         "is a web page, not data: the download was probably stopped by a sign-in, quota or virus-scan page. "
         "Download it again in a browser"
     ),
-    (b"pk\x03\x04",): "is a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV UTF-8",
-    (b"\xd0\xcf\x11\xe0",): "is an Excel workbook. Save the sheet as CSV UTF-8",
+    (b"\xd0\xcf\x11\xe0",): "is an .xls workbook, or one with a password. Save it as a plain .xlsx or CSV",
     (b"\x1f\x8b", b"\xfd7zxz", b"\x28\xb5\x2f\xfd"): "is compressed. Unpack it first",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text. Save it as UTF-8 (in Excel: CSV UTF-8)",
     (b"@relation",): "is an ARFF file. Have openSMILE write CSV, with -csvoutput or -lldcsvoutput",
 }
 
@@ -40,8 +39,10 @@ def file_kind(path: Path) -> Kind:
         if head.startswith(signature):
             return kind
 
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        head = head.decode("utf-16", "replace").encode()
     text = head.removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    if not text and len(head) < 1024:
+    if not text and path.stat().st_size < 1024:
         raise ValueError(f"{path} is empty. Download or export it again.")
     for starts, problem in _WRONG_FILES.items():
         if text.startswith(starts):

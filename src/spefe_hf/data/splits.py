@@ -3,10 +3,17 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.resources import files
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset, DatasetDict
+
+from .schema import MODALITIES, unpack_matrices
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
@@ -16,6 +23,7 @@ SPLIT_NAMES = {
 }
 BENCHMARKS = ("mosi", "mosei")
 HELD_OUT_SHARE = 0.1  # of the clips, for validation and again for test
+SCRIPT_SHARE = 0.05  # a sentence in more of the recordings than this is a script that speakers act
 
 CLIP_ID = r"^(.+)(?:\$_\$(\d+)|\[(\d+)\])$"  # MMSA's video$_$3 and the SDK's video[3]
 
@@ -78,13 +86,97 @@ def seeded_split(groups: Iterable[str] | Mapping[str, int], seed: int = 0) -> di
     return assigned
 
 
-def choose_split(sizes: Mapping[str, int], seed: int = 0) -> tuple[dict[str, str], str]:
+def split_by_group(clips: Dataset, seed: int = 0) -> DatasetDict:
+    """The split by `group` alone, which a version 1 checkpoint had if its table named none."""
+    groups = clips["group"][:]
+    assigned = seeded_split(groups, seed)
+    rows = {split: [row for row, group in enumerate(groups) if assigned[group] == split] for split in SPLITS}
+    return DatasetDict({split: clips.select(own, keep_in_memory=True) for split, own in rows.items() if own})
+
+
+class _Letters(dict[int, int | None]):
+    """A table for `str.translate` that drops spaces, punctuation and invisible characters."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if unicodedata.category(chr(code))[0] in "ZPC" else code)
+
+
+_LETTERS = _Letters(dict.fromkeys(map(ord, "`\u02bc")))  # apostrophes that Unicode counts as no punctuation
+
+
+def text_key(text: str) -> bytes:
+    """The same for texts that are equal up to case, spacing and punctuation."""
+    letters = unicodedata.normalize("NFKC", text).casefold().translate(_LETTERS)
+    return hashlib.blake2b(letters.encode(), digest_size=8).digest()
+
+
+def choose_split(
+    batches: Callable[[], Iterable[pa.RecordBatch]], seed: int = 0
+) -> tuple[dict[str, str], str]:
     """Group to split for clips that name none, and how it was chosen: "standard" or "seeded".
 
-    A benchmark's videos keep their standard split, so that its test videos are never trained on.
+    A benchmark's videos keep their standard split, whatever else is among them, so that its test videos
+    are never trained on.
     """
-    for benchmark in BENCHMARKS:
-        folds = standard_folds(benchmark)
-        if all(group in folds for group in sizes) and any(folds[group] != "train" for group in sizes):
-            return {group: folds[group] for group in sizes}, "standard"
-    return seeded_split(sizes, seed), "seeded"
+    sizes: Counter[str] = Counter()
+    named: set[str] = set()
+    for batch in batches():
+        groups = batch["group"].to_pylist()
+        sizes.update(groups)
+        named.update(g for g, clip_id in zip(groups, batch["id"].to_pylist(), strict=True) if g != clip_id)
+
+    folds = standard_folds("mosei") | standard_folds("mosi")
+    standard = {group: folds[group] for group in sizes if group in folds}
+    if set(standard.values()) <= {"train"}:
+        standard = {}
+    unit_of = _units(batches, sizes.keys() - named - standard.keys(), sizes.total())
+    units: Counter[str] = Counter()
+    for group in sizes.keys() - standard.keys():
+        units[unit_of.get(group, group)] += sizes[group]
+    dealt = seeded_split(units, seed)
+    assigned = {group: standard.get(group) or dealt[unit_of.get(group, group)] for group in sizes}
+    return assigned, "seeded" if units else "standard"
+
+
+def _units(batches: Callable[[], Iterable[pa.RecordBatch]], ids: set[str], total: int) -> dict[str, str]:
+    """For these clips, which have no group, what must stay in one split: those with equal texts or ids.
+
+    A unit is named for its content, since an id may be only a row's number.
+    """
+    if not ids:
+        return {}
+    clips = []  # id, text, and what tells one recording from another
+    for batch in batches():
+        rows = zip(batch["id"].to_pylist(), batch["text"].to_pylist(), strict=True)
+        recorded = np.add(*(batch[modality].value_lengths().to_numpy() for modality in MODALITIES))
+        for row, (clip_id, text) in enumerate(rows):
+            if clip_id in ids:
+                clips.append((clip_id, text_key(text), _recording(batch, row) if recorded[row] else b""))
+
+    spoken = Counter(text for _, text, recording in clips if recording)
+    scripts = {text for text, count in spoken.items() if count > max(SCRIPT_SHARE * total, 2)} | {
+        text_key("")
+    }
+    first: dict[str, bytes] = {}
+    merged: dict[bytes, bytes] = {}  # one id under two texts joins them
+
+    def root(key: bytes) -> bytes:
+        while key in merged:
+            key = merged[key]
+        return key
+
+    for clip_id, text, recording in clips:
+        key = text + recording if text in scripts else text
+        low, high = sorted([root(key), root(first.setdefault(clip_id, key))])
+        if low != high:
+            merged[high] = low
+    return {clip_id: root(key).hex() for clip_id, key in first.items()}
+
+
+def _recording(batch: pa.RecordBatch, row: int) -> bytes:
+    """The clip's id, such as its file's path, or its features where the id could be a row's number."""
+    clip_id = batch["id"][row].as_py()
+    if not clip_id.isdigit():
+        return clip_id.encode()
+    values = (unpack_matrices(batch[modality].slice(row, 1))[2].tobytes() for modality in MODALITIES)
+    return hashlib.blake2b(b"".join(values), digest_size=8).digest()

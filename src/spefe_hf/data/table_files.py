@@ -1,28 +1,32 @@
-"""CSV, TSV, JSON Lines and Parquet files as a header and chunks of cells, in bounded memory."""
+"""CSV, TSV, Excel, JSON Lines and Parquet files as a header and chunks of cells."""
 
 import csv
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets import Features
 
 from ..processing_spefe import parse_description
-from .schema import BATCH_CLIPS, BATCH_VALUES, METADATA_KEY, matrix_column
+from .benchmarks import SIMS_HEADER, is_sims_row
+from .schema import BATCH_CLIPS, BATCH_VALUES, MAX_TEXT, METADATA_KEY, matrix_column
 from .sniff import file_kind
+from .text_files import HEADER_SEARCH_LINES, TextFile, plain_text, workbook_sheet
 
 DELIMITERS = ",;\t|"
 CHUNK_ROWS = 8192
-HEADER_SEARCH_LINES = 30
-MAX_LINE = 1 << 20
 
-# The cells under some headers, and each row's line in the file (or its number, where there are no lines).
-Chunk = tuple[dict[str, pa.Array], Sequence[int]]
+
+class Chunk(NamedTuple):
+    cells: dict[str, pa.Array]  # by header
+    lines: Sequence[int]  # where a message finds each row: its line, or its row in a sheet or Parquet file
+    places: Sequence[int]  # each row's number under the header, from 1, with blank rows counted
 
 
 @dataclass
@@ -35,7 +39,8 @@ class Cells:
     chunks: Callable[[list[str]], Iterator[Chunk]]  # reads the columns with these headers
     unit: str = "line"
     description: dict[str, Any] = field(default_factory=dict)
-    title_lines: int = 0
+    notes: dict[str, int] = field(default_factory=dict)
+    features: Mapping[str, Any] = field(default_factory=dict)  # as `datasets` types the columns
 
 
 def open_cells(path: Path, rate_header: Callable[[list[str]], int]) -> Cells:
@@ -44,70 +49,74 @@ def open_cells(path: Path, rate_header: Callable[[list[str]], int]) -> Cells:
     if kind == "parquet":
         return _parquet(path)
     if kind == "jsonl":
-        return _json_lines(path)
+        return _json_lines(plain_text(path))
     if kind == "delimited":
-        return _delimited(path, rate_header)
-    raise ValueError(f"{path} is a {kind} file, not a table. Give CSV, TSV, JSON Lines or Parquet.")
+        return _delimited(plain_text(path), "\t" * (path.suffix.lower() == ".tsv") + DELIMITERS, rate_header)
+    if kind == "xlsx":
+        return _delimited(workbook_sheet(path, rate_header), ",", rate_header)
+    raise ValueError(f"{path} is a {kind} file, not a table. Give CSV, TSV, Excel, JSON Lines or Parquet.")
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
-
-
-def _delimited(path: Path, rate_header: Callable[[list[str]], int]) -> Cells:
-    with open_text(path) as file:
-        lines = [file.readline(MAX_LINE) for _ in range(HEADER_SEARCH_LINES)]
-    if any(len(line) == MAX_LINE for line in lines):
+def _delimited(text: TextFile, delimiters: str, rate_header: Callable[[list[str]], int]) -> Cells:
+    """Read with `csv`: pyarrow's reader cannot pad a short row, count lines or refuse an open quote."""
+    path, is_sheet = text.path, text.sheet is not None
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT))
+    with text.open() as file:
+        lines = [file.readline(MAX_TEXT) for _ in range(HEADER_SEARCH_LINES)]
+    if any(len(line) == MAX_TEXT for line in lines):
         raise ValueError(
-            f"{path} has a line past the limit of {MAX_LINE:,} characters. Check that it is a table."
+            f"{path} has a line past the limit of {MAX_TEXT:,} characters. Check that it is a table."
         )
     candidates = [
         (number, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)))
         for number, line in enumerate(lines)
         if line.strip()
-        for delimiter in ("\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS)
+        for delimiter in delimiters
     ]
     if not candidates:
         raise ValueError(f"{path} has no header in its first {HEADER_SEARCH_LINES} lines. Add one.")
-    skipped, delimiter, header = max(candidates, key=lambda c: (rate_header(c[2]), -c[0], len(c[2])))
+    above, delimiter, header = max(candidates, key=lambda c: (rate_header(c[2]), -c[0], len(c[2])))
+    titles = sum(bool(line.strip(DELIMITERS + " \r\n")) for line in lines[:above])
+    if is_sims_row(header):
+        header = SIMS_HEADER
+    else:
+        above += 1  # the lines before the first row
     width = len(header)
-    title_lines = sum(bool(line.strip(DELIMITERS + " \r\n")) for line in lines[:skipped])
+    unit = "row" if is_sheet else "line"
 
-    def blocks() -> Iterator[tuple[list[str], list[int]]]:
+    def blocks() -> Iterator[tuple[list[str], list[int], list[int]]]:
         """The cells of many rows in one flat list: a list a row keeps the garbage collector busy."""
         cells: list[str] = []
         numbers: list[int] = []
-        with open_text(path) as file:
+        places: list[int] = []
+        with text.open() as file:
             reader = csv.reader(
-                islice(file, skipped + 1, None), delimiter=delimiter, skipinitialspace=True, strict=True
+                islice(file, above, None), delimiter=delimiter, skipinitialspace=True, strict=True
             )
-            line = skipped + 2
+            line = above + 1
             try:
-                for row in reader:
-                    if delimiter == "\t" and "\t" in (joined := "".join(row)) and "\n" in joined:
+                for place, row in enumerate(reader, 1):
+                    joined = "".join(row)
+                    if delimiter == "\t" and "\t" in joined and "\n" in joined:
                         raise csv.Error("a quoted cell runs over other rows")
-                    if "".join(row).strip():
+                    if joined.strip():
                         cells += row if len(row) == width else fit(row, line)
                         numbers.append(line)
+                        places.append(place)
                         if len(numbers) == CHUNK_ROWS:
-                            yield cells, numbers
-                            cells, numbers = [], []
-                    line = skipped + 2 + reader.line_num
+                            yield cells, numbers, places
+                            cells, numbers, places = [], [], []
+                    line = above + 1 + (place if is_sheet else reader.line_num)
             except csv.Error as error:
                 raise ValueError(
-                    f"{path}, line {line}: {error}. A quote is left open or stands inside a cell, or a cell "
-                    'is too long. Quote such a cell and double the quotes inside: "a ""good"" film".'
+                    f"{path}, line {line}: {error}. A quote is left open or stands inside a cell. "
+                    'Quote such a cell and double the quotes inside: "a ""good"" film".'
                 ) from None
         if numbers:
-            yield cells, numbers
+            yield cells, numbers, places
 
     def fit(row: list[str], line: int) -> list[str]:
-        if "".join(row[width:]).strip():
+        if "".join(row[width:]).strip() and not is_sheet:  # in a sheet, that is a remark beside the table
             raise ValueError(
                 f"{path}, line {line}: {len(row)} cells under {width} headers. Put quotes around each "
                 f"cell that contains {delimiter!r}."
@@ -115,18 +124,20 @@ def _delimited(path: Path, rate_header: Callable[[list[str]], int]) -> Cells:
         return (row + [""] * width)[:width]
 
     def chunks(wanted: list[str]) -> Iterator[Chunk]:
-        for cells, numbers in blocks():
-            yield (
-                {name: pa.array(cells[header.index(name) :: width], pa.string()) for name in wanted},
-                numbers,
-            )
+        for cells, numbers, places in blocks():
+            columns = {name: pa.array(cells[header.index(name) :: width], pa.string()) for name in wanted}
+            yield Chunk(columns, numbers, places)
 
-    return Cells(str(path), "tsv" if delimiter == "\t" else "csv", header, chunks, title_lines=title_lines)
+    kind = "xlsx" if is_sheet else "tsv" if delimiter == "\t" else "csv"
+    notes = text.notes | {"lines skipped above the header": titles}
+    return Cells(str(path), kind, header, chunks, unit, notes=notes)
 
 
-def _json_lines(path: Path) -> Cells:
+def _json_lines(text: TextFile) -> Cells:
+    path = text.path
+
     def records() -> Iterator[tuple[int, dict[str, Any], int]]:
-        with open_text(path) as file:
+        with text.open() as file:
             for number, line in enumerate(file, 1):
                 if not line.strip():
                     continue
@@ -166,11 +177,12 @@ def _json_lines(path: Path) -> Cells:
                     break
             if not rows:
                 return
-            yield {name: column(name, [row.get(name) for row in rows], numbers) for name in wanted}, numbers
+            cells = {name: column(name, [row.get(name) for row in rows], numbers) for name in wanted}
+            yield Chunk(cells, numbers, numbers)
 
     # A key may first appear on any line, so the header takes a pass of its own.
     header = list({key: None for _, record, _ in records() for key in record})
-    return Cells(str(path), "jsonl", header, chunks)
+    return Cells(str(path), "jsonl", header, chunks, notes=text.notes)
 
 
 def _parquet(path: Path) -> Cells:
@@ -197,7 +209,10 @@ def _parquet(path: Path) -> Cells:
     with opened() as file:
         schema = file.schema_arrow
     description = parse_description((schema.metadata or {}).get(METADATA_KEY))
-    return Cells(str(path), "parquet", schema.names, chunks, "row", description)
+    features: Mapping[str, Any] = {}
+    with suppress(ValueError, TypeError, KeyError):  # types that this release of `datasets` does not know
+        features = Features.from_arrow_schema(schema)
+    return Cells(str(path), "parquet", schema.names, chunks, "row", description, features=features)
 
 
 def numbered(batches: Iterator[pa.RecordBatch | pa.Table], wanted: list[str]) -> Iterator[Chunk]:
@@ -206,5 +221,6 @@ def numbered(batches: Iterator[pa.RecordBatch | pa.Table], wanted: list[str]) ->
     for batch in batches:
         table = pa.table(batch)
         table.validate(full=True)
-        yield {name: table[name].combine_chunks() for name in wanted}, range(first, first + len(batch))
+        rows = range(first, first + len(batch))
+        yield Chunk({name: table[name].combine_chunks() for name in wanted}, rows, rows)
         first += len(batch)

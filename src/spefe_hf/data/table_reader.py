@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from .feature_files import FeatureFiles
+from .labels import check_scale
 from .schema import BATCH_CLIPS, MODALITIES, Batches, Source, batch_clips, source_info
 from .splits import SPLIT_NAMES
 from .table_files import Cells, Chunk, numbered
@@ -40,7 +41,16 @@ def read_datasets(splits: Mapping[str, Dataset] | Dataset, source: Source) -> Ba
             return numbered(dataset.with_format("arrow", columns=wanted).iter(BATCH_CLIPS), wanted)
 
         where = f"{source.where} ({name})" if name else source.where
-        cells = Cells(where, source.format, dataset.column_names, chunks, "row", source_info(dataset))
+        cells = Cells(
+            where,
+            source.format,
+            dataset.column_names,
+            chunks,
+            "row",
+            source_info(dataset),
+            {},
+            dataset.features,
+        )
         columns = {"split": "", **source.columns} if split else source.columns
         table = Table(cells, columns, require_labels=source.require_labels)
         yield from _read(table, split, f"{name}-" if name else "", Path(), features, source)
@@ -55,20 +65,26 @@ def _read(
     source: Source,
 ) -> Batches:
     source.inherit(table.cells.description)
-    source.note("lines skipped above the header", table.cells.title_lines)
+    for name, classes in table.classes.items():
+        source.classes.setdefault(name, set()).update(classes)
     media = _lists_media(table, folder, source)
     if media and source.extract:
         yield from _with_media(table, split, id_prefix, folder, source)
-        return
-    for chunk in table.chunks(id_prefix):
-        source.note("clips whose media files were not opened (training extracts them)", media * len(chunk))
-        if "split" in chunk.column_names:
-            names = chunk["split"]
-            parts = [(name, chunk.filter(pc.equal(names, name))) for name in pc.unique(names).to_pylist()]
-        else:
-            parts = [(split, chunk)]
-        for name, part in parts:
-            yield from _with_feature_files(name, part, table, folder, features)
+    else:
+        for chunk in table.chunks(id_prefix):
+            source.note(
+                "clips whose media files were not opened (training extracts them)", media * len(chunk)
+            )
+            for named, part in _by_split(chunk, split):
+                yield from _with_feature_files(named, part, table, folder, features)
+    source.note_all(table.notes)
+
+
+def _by_split(chunk: pa.Table, split: str | None) -> list[tuple[str | None, pa.Table]]:
+    if "split" not in chunk.column_names:
+        return [(split, chunk)]
+    names = chunk["split"]
+    return [(name, chunk.filter(pc.equal(names, name))) for name in pc.unique(names).to_pylist()]
 
 
 def _lists_media(table: Table, folder: Path, source: Source) -> bool:
@@ -96,6 +112,10 @@ def _with_media(table: Table, split: str | None, id_prefix: str, folder: Path, s
             f'{table.cells.where} lists media files, which need the media extra: pip install ".[media]" '
             f"({error}). To read its text alone, use the columns option (path=)."
         ) from error
+    if source.require_labels and split is None and (chunks := list(table.chunks())):  # before hours of work
+        clips = pa.concat_tables(chunks)
+        for name in (name for name in table.targets if clips[name].type == pa.float64()):
+            check_scale(clips, name, source.label_range, table.cells.where)
     return read_media_table(table, split, id_prefix, folder, source)
 
 

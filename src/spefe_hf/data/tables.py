@@ -1,115 +1,100 @@
 """A table's columns, given their meaning: ids, groups, text, labels and splits."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from datasets import ClassLabel
 
+from .headers import find_columns, is_meld, label_headers, match_headers, says_label, stored_targets
+from .labels import as_classes, as_numbers, class_name, is_numeric, label_kind
 from .schema import EMOTIONS
 from .splits import SPLIT_NAMES, video_of
 from .table_files import Cells, open_cells
 
-# Our name for a column, and the headers taken for it, best first, without case, spaces or punctuation.
-HEADERS = {
-    "id": ("id", "uid", "segmentid", "sampleid"),
-    "video_id": ("videoid",),
-    "clip_id": ("clipid",),
-    "group": ("group", "groupid", "speaker", "speakerid"),
-    "text": ("text", "rawtext", "transcript", "transcription", "sentence", "utterance"),
-    "label": ("label", "labels", "regressionlabels", "sentiment", "sentimentscore", "score"),
-    "split": ("split", "mode", "partition"),
-    "audio": ("audio", "audiofeatures", "audiopath", "acoustic", "opensmile"),
-    "video": ("video", "videofeatures", "videopath", "vision", "visual", "openface"),
-    "path": ("path",),
-    "emotions": ("emotions",),
-    **{emotion: (emotion,) for emotion in EMOTIONS},
-}
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-
-
-def _plain(header: str) -> str:
-    return re.sub(r"[\W_]+", "", header).casefold()
-
-
-def _match(header: Sequence[str], columns: Mapping[str, str]) -> dict[str, list[str]]:
-    """Our names to the headers that fit them. What the caller named is taken for nothing else."""
-    by_plain: dict[str, list[str]] = {}
-    for name in header:
-        by_plain.setdefault(_plain(name), []).append(name)
-    found = {
-        ours: [name for name in header if name == theirs] or by_plain.get(_plain(theirs), [])
-        for ours, theirs in columns.items()
-        if theirs
-    }
-    taken = {name for names in found.values() for name in names}
-    for ours, aliases in HEADERS.items():
-        if ours not in columns:
-            fits = (by_plain[alias] for alias in aliases if alias in by_plain)
-            found[ours] = next((names for names in fits if taken.isdisjoint(names)), [])
-    return {ours: names for ours, names in found.items() if names}
+# Windows-1252's quotes and dashes, which become control characters when it is read as Latin-1.
+_MISREAD = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
 
 
 def open_table(
     path: str | Path, columns: Mapping[str, str] | None = None, *, require_labels: bool = True
 ) -> "Table":
-    """Open a CSV, TSV, JSON Lines or Parquet file that has a `text` or a `path` column.
+    """Open a CSV, TSV, Excel, JSON Lines or Parquet file that has a `text` or a `path` column.
 
     Args:
         columns: our name to the file's header, where the usual headers do not fit; "" ignores a column.
-        require_labels: whether a label that is absent or no number is an error. Otherwise it is NaN.
+        require_labels: whether a clip without a usable label is an error. Otherwise its label is missing.
     """
     named = columns or {}
-    cells = open_cells(Path(path), lambda header: len(_match(header, named)))
+    cells = open_cells(Path(path), lambda header: len(match_headers(header, named)))
     return Table(cells, named, require_labels=require_labels)
 
 
 class Table:
-    """A table of clips. `columns` maps our names to the headers that were found."""
+    """A table of clips. `columns` maps our names to the headers that were found.
+
+    `targets` are those of our names that hold labels, and `notes` counts what a user should know of.
+    """
 
     def __init__(self, cells: Cells, columns: Mapping[str, str], *, require_labels: bool = True) -> None:
         self.cells, self.require_labels = cells, require_labels
-        if unknown := [name for name in columns if name not in HEADERS]:
-            raise ValueError(f"{unknown[0]!r} is not a column that can be named. Use {', '.join(HEADERS)}.")
-        found = _match(cells.header, columns)
-        required = [ours for ours, theirs in columns.items() if theirs]
-        required += ["text"] * ("path" not in found) + ["label"] * require_labels
-        for ours in required:
-            if ours not in found:
-                listed = ", ".join(repr(name[:40]) for name in cells.header[:20])
-                raise ValueError(
-                    f"{cells.where} has no {columns.get(ours) or ours!r} column; its columns are {listed}. "
-                    f"Add it, or name the one that holds the {ours} with the columns option ({ours}=HEADER)."
+        self.notes = Counter(cells.notes)
+        found = find_columns(cells, columns, require_labels)
+        self.targets = [name for name in {"label": ""} | label_headers(cells, columns) if name in found]
+        self._six_emotions = "emotions" not in found and all(emotion in found for emotion in EMOTIONS)
+        unused = () if self._six_emotions else set(EMOTIONS) - set(self.targets)
+        self.columns = {ours: header for ours, header in found.items() if ours not in unused}
+        self._guessed_label = "label" not in columns and not says_label(found.get("label", "label"))
+
+    @cached_property
+    def classes(self) -> dict[str, list[str]]:
+        """The classes that a `ClassLabel` feature or a converted dataset lists for a target."""
+        stored = {t["name"]: t["names"] for t in stored_targets(self.cells) if t["kind"] == "classes"}
+        listed = {}
+        for name in self.targets:
+            header = self.columns[name]
+            feature = self.cells.features.get(header)
+            if isinstance(feature, ClassLabel):
+                listed[name] = list(map(class_name, feature.names))
+            elif header in stored and getattr(feature, "dtype", "").endswith("string"):
+                listed[name] = stored[header]
+        return listed
+
+    @cached_property
+    def _kinds(self) -> dict[str, str | None]:
+        """Each target's `label_kind`, by the first rows that have labels for it."""
+        kinds = {name: "classes" if name in self.classes else None for name in self.targets}
+        for name in [name for name, kind in kinds.items() if kind is None]:
+            for chunk in self.cells.chunks([self.columns[name]]):
+                cells = {name: chunk.cells[self.columns[name]]}
+                kinds[name] = (
+                    "numbers" if is_numeric(cells[name].type) else label_kind(self._strings(cells, name))
                 )
-        for ours, names in found.items():
-            if len(names) > 1:
-                raise ValueError(f"{cells.where} has {len(names)} columns for the {ours}: {names}. Keep one.")
-        if "emotions" in found or not all(emotion in found for emotion in EMOTIONS):
-            found = {ours: names for ours, names in found.items() if ours not in EMOTIONS}
-        self.columns = {ours: names[0] for ours, names in found.items()}
+                if kinds[name]:
+                    break
+        return kinds
 
     def chunks(self, id_prefix: str = "") -> Iterator[pa.Table]:
-        """The rows in order: `id`, `group` and `text`, then those of `label`, `emotions`, `split`, `audio`,
-        `video` and `path` that the table has. The last three are as the file holds them.
+        """The rows in order: `id`, `group` and `text`, then those of the targets, `emotions`, `split`,
+        `audio`, `video` and `path` that the table has. The last three are as the file holds them.
 
-        A row without an id gets its number, counted from 1, after `id_prefix`.
+        A row without an id gets its place in the table after `id_prefix`.
         """
-        first = 1
-        for raw, lines in self.cells.chunks(list(dict.fromkeys(self.columns.values()))):
+        self.notes = Counter(self.cells.notes)
+        for raw, lines, places in self.cells.chunks(list(dict.fromkeys(self.columns.values()))):
             cells = {ours: raw[theirs] for ours, theirs in self.columns.items()}
-            numbers = pa.array(np.arange(first, first + len(lines))).cast(pa.string())
-            first += len(lines)
-            chunk = self._identify(cells, lines, pc.binary_join_element_wise(id_prefix, numbers, ""))
-            chunk["text"] = self._strings(cells, "text") if "text" in cells else pa.repeat("", len(lines))
-            if "label" in cells:
-                chunk["label"] = self._numbers(cells, "label", lines, chunk["id"])
-            if EMOTIONS[0] in cells:
+            chunk = self._identify(cells, lines, pa.array(places).cast(pa.string()), id_prefix)
+            chunk["text"] = self._text(cells) if "text" in cells else pa.repeat("", len(lines))
+            chunk |= self._labels(cells, lines, chunk["id"])
+            if self._six_emotions:
                 scores = np.stack([self._numbers(cells, name, lines, chunk["id"]) for name in EMOTIONS], 1)
                 chunk["emotions"] = pa.FixedSizeListArray.from_arrays(scores.ravel(), len(EMOTIONS))
-            elif "emotions" in cells and self._holds_scores(cells["emotions"].type):
+            elif "emotions" in cells and is_numeric(getattr(cells["emotions"].type, "value_type", pa.null())):
                 chunk["emotions"] = cells["emotions"]
             if "split" in cells:
                 chunk["split"] = self._splits(cells, lines)
@@ -121,11 +106,6 @@ class Table:
         """`chunks`, one row at a time."""
         for chunk in self.chunks(id_prefix):
             yield from chunk.to_pylist()
-
-    @staticmethod
-    def _holds_scores(kind: pa.DataType) -> bool:
-        item = getattr(kind, "value_type", pa.null())
-        return pa.types.is_floating(item) or pa.types.is_integer(item)
 
     def _at(self, lines: Sequence[int], bad: pa.Array) -> tuple[int, str] | None:
         """The first bad row's index and its place in the file."""
@@ -141,8 +121,22 @@ class Table:
                 f"Give each clip one value for its {name}."
             ) from None
 
+    def _text(self, cells: dict[str, pa.Array]) -> pa.Array:
+        texts = self._strings(cells, "text")
+        if "feature_set" in self.cells.description:  # a converted dataset stays as it was stored
+            return texts
+        if misread := pc.sum(
+            pc.match_substring_regex(cells["text"].cast(pa.string()), r"[\x80-\x9f]")
+        ).as_py():
+            self.notes["texts whose control characters were read as Windows-1252's quotes and dashes"] += (
+                misread
+            )
+            written = cells["text"].cast(pa.string()).fill_null("").to_pylist()
+            return pa.array([text.translate(_MISREAD).strip() for text in written])
+        return texts
+
     def _identify(
-        self, cells: dict[str, pa.Array], lines: Sequence[int], numbers: pa.Array
+        self, cells: dict[str, pa.Array], lines: Sequence[int], places: pa.Array, id_prefix: str
     ) -> dict[str, pa.Array]:
         known = {}  # blank cells are null
         for name in ("id", "video_id", "clip_id", "group", "path"):
@@ -159,28 +153,78 @@ class Table:
             return pc.coalesce(*(choice for choice in choices if choice is not None))
 
         video, clip = known.get("video_id"), known.get("clip_id")
+        if video is not None and is_meld(self.cells):  # each file counts its dialogues from 0
+            video = pc.binary_join_element_wise(id_prefix, "dia", video, "")
         if video is not None and clip is not None:
             clip = pc.binary_join_element_wise(video, clip, "$_$")
+        numbers = pc.binary_join_element_wise(id_prefix, places, "")
         ids = first_of(known.get("id"), clip, known.get("path"), numbers)
         groups = first_of(known.get("group"), video, pa.nulls(len(ids), pa.string()))
         if groups.null_count and known:
             groups = first_of(groups, pa.array([video_of(clip_id) for clip_id in ids.to_pylist()]))
         return {"id": ids, "group": first_of(groups, ids)}
 
+    def _labels(self, cells: dict[str, pa.Array], lines: Sequence[int], ids: pa.Array) -> dict[str, Any]:
+        """Each target as numbers, NaN where a clip has none, or as the names of classes, "" where none."""
+        labels, unlabelled = {}, np.ones(len(lines), bool)
+        for name, kind in self._kinds.items():
+            if kind == "classes":
+                labels[name] = self._class_names(cells, name, lines, ids)
+                unlabelled &= pc.equal(labels[name], "").to_numpy(zero_copy_only=False)
+            else:
+                numbers = self._numbers(cells, name, lines, ids)
+                labels[name] = numbers if kind else pa.nulls(len(lines))  # other files may tell its type
+                unlabelled &= np.isnan(numbers)
+        if labels and not self._six_emotions and "emotions" not in cells:
+            self._refuse(
+                pa.array(unlabelled), cells, "label", lines, ids, "Give it a label, or remove the row"
+            )
+        if self._guessed_label:
+            taken = f"labels read from the column {self.columns['label']!r}"
+            self.notes[f"{taken} (--column label=HEADER names another)"] += len(ids)
+        return labels
+
+    def _refuse(
+        self,
+        bad: pa.Array,
+        cells: dict[str, pa.Array],
+        name: str,
+        lines: Sequence[int],
+        ids: pa.Array,
+        advice: str,
+    ) -> None:
+        if self.require_labels and (found := self._at(lines, bad)):
+            row, place = found
+            raise ValueError(
+                f"{place}: the {name} of clip {ids[row].as_py()!r} is "
+                f"{self._strings(cells, name)[row].as_py()[:40]!r}. {advice}. If {self.columns[name]!r} is "
+                "the wrong column, name another with --column label=HEADER."
+            )
+
+    def _class_names(
+        self, cells: dict[str, pa.Array], name: str, lines: Sequence[int], ids: pa.Array
+    ) -> pa.Array:
+        if name in self.classes and is_numeric(cells[name].type):  # a ClassLabel, whose -1 is no label
+            positions = pc.index_in(cells[name].cast(pa.int64()), pa.array(range(len(self.classes[name]))))
+            return pa.array(self.classes[name]).take(positions).fill_null("")
+        written = self._strings(cells, name)
+        if name not in self.classes:
+            advice = "Most labels in its column are words, so give it a class and no number"
+            self._refuse(as_numbers(written).is_valid(), cells, name, lines, ids, advice)
+        return as_classes(written)
+
     def _numbers(self, cells: dict[str, pa.Array], name: str, lines: Sequence[int], ids: pa.Array) -> Any:
         column = cells[name]
-        if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        if not is_numeric(column.type):
             written = self._strings(cells, name)
-            # A score is never in the thousands, so a comma in it is a decimal comma.
-            text = pc.replace_substring(pc.replace_substring(written, ",", "."), "\N{MINUS SIGN}", "-")
-            valid = pc.match_substring_regex(text, _NUMBER)
-            if self.require_labels and (found := self._at(lines, pc.invert(valid))):
-                row, place = found
-                raise ValueError(
-                    f"{place}: the {name} of clip {ids[row].as_py()!r} is {written[row].as_py()[:40]!r}, "
-                    "not a number. Give it a score (sentiment runs from -3 to 3), or remove the row."
+            column = as_numbers(written)
+            if column.null_count:
+                wrong = pc.and_(column.is_null(), pc.not_equal(as_classes(written), ""))
+                prose = self._kinds.get(name) == "prose"
+                advice = (
+                    "Its column has too many different texts for classes" if prose else "Give it a number"
                 )
-            column = pc.if_else(valid, text, None)
+                self._refuse(wrong, cells, name, lines, ids, advice)
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
     def _splits(self, cells: dict[str, pa.Array], lines: Sequence[int]) -> pa.Array:

@@ -1,0 +1,90 @@
+"""Cells as numbers or as classes, and whether numbers are on the scale that they are taken for."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from ..common_spefe import SENTIMENT, dataset_targets
+from .schema import source_info
+
+MAX_CLASSES = 256
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null"])
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+
+
+def class_name(written: str) -> str:
+    return re.sub(r"\s+", " ", written).strip().lower()
+
+
+def as_classes(written: pa.Array) -> pa.Array:
+    """Trimmed cells as the names of classes, with "" for a missing one."""
+    distinct = written.dictionary_encode()
+    names = pa.array(map(class_name, distinct.dictionary.to_pylist()), pa.string())
+    return pc.if_else(pc.is_in(names, _MISSING), "", names).take(distinct.indices)
+
+
+def as_numbers(written: pa.Array) -> pa.Array:
+    """Trimmed cells as numbers, with null for any other."""
+    # A score is never in the thousands, so a comma in it is a decimal comma.
+    text = pc.replace_substring(pc.replace_substring(written, ",", "."), "\N{MINUS SIGN}", "-")
+    return pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64())
+
+
+def label_kind(written: pa.Array) -> str | None:
+    """What most of these cells are: "numbers", "classes", or "prose" if too few agree. None if all blank."""
+    names = as_classes(written)
+    names = names.filter(pc.not_equal(names, ""))
+    if not len(names):
+        return None
+    if as_numbers(names).null_count <= len(names) / 2:
+        return "numbers"
+    distinct = len(names.unique())
+    return "prose" if distinct > MAX_CLASSES or distinct == len(names) > 30 else "classes"
+
+
+def check_label_scale(data: Mapping[str, Dataset] | Dataset, where: str | None = None) -> None:
+    """Refuse labels that are not on their scale. Loading does this itself, unless `require_labels=False`."""
+    splits = list(data.values()) if isinstance(data, Mapping) else [data]
+    info = source_info(splits[0])
+    for name in (target.name for target in dataset_targets(splits[0]) if target.kind == "scale"):
+        parts = [split.with_format("arrow", columns=["id", name])[:] for split in splits]
+        check_scale(pa.concat_tables(parts), name, info.get("label_range"), where or info.get("name", "data"))
+
+
+def check_scale(clips: pa.Table, name: str, stated: tuple[float, float] | None, where: str) -> None:
+    """Labels must lie within the scale. Where none is stated, they must also look like -3 to 3."""
+    low, high = stated or (SENTIMENT.low, SENTIMENT.high)
+    labels = clips[name].cast(pa.float32(), safe=False).to_numpy()
+    known = labels[np.isfinite(labels)]
+    if not len(known):
+        return
+    slack = 1e-6 * (abs(low) + abs(high))  # float32's rounding
+    outside = (labels < low - slack) | (labels > high + slack)
+    if outside.any():
+        row = int(outside.argmax())
+        problem = f"clip {clips['id'][row].as_py()!r} has {labels[row]:g}, outside {low:g} to {high:g}"
+    elif not stated and _has_no_negative_side(known):
+        problem = "on the scale of -3 to 3 none of them would be negative"
+    else:
+        return
+    raise ValueError(
+        f"{where}: the {name} values run from {known.min():g} to {known.max():g}, and {problem}. State their "
+        "scale with --label_range LOW HIGH (label_range in Python), correct them, or name another column "
+        "with --column label=HEADER."
+    )
+
+
+def _has_no_negative_side(labels: np.ndarray) -> bool:
+    """Whether these are rather class numbers, stars or probabilities. A few clips may all be praise."""
+    if labels.min() < 0 or labels.min() == labels.max():
+        return False
+    whole, fractions = bool((labels == labels.round()).all()), bool(labels.max() <= 1)
+    return len(labels) >= 4 if whole and fractions else len(labels) >= 12 and (whole or fractions)
