@@ -9,7 +9,7 @@ import pytest
 from media_files import grey_pictures, say, write_media
 
 from spefe_command import main
-from spefe_hf.data import clip_store, extraction, inspect_source, load_sentiment_dataset, source_info
+from spefe_hf.data import cache, clip_store, extraction, inspect_source, load_sentiment_dataset, source_info
 from spefe_hf.data.splits import standard_folds
 from spefe_hf.media import FEATURE_SET, extract_dataset, recognition
 
@@ -78,6 +78,22 @@ def test_the_shared_store_drops_the_clips_that_went_unused_longest(table, tmp_pa
         load(name, -label / 2)
     assert opened == ["b.mkv", "c.mkv", "d.mkv", "c.mkv"]
     assert len(list(tmp_path.glob("cache/media/*"))) == 2
+
+
+def test_a_new_version_of_clips_goes_with_a_new_version_of_the_loaders_cache():
+    clips = clip_store.CLIP_VERSION, FEATURE_SET["audio"]["version"], FEATURE_SET["video"]["version"]
+    first_reading = {(2, "1", "1"): 2}  # add a row with a higher reading version, and raise that too
+    assert first_reading[clips] <= cache.READING_VERSION
+
+
+@pytest.mark.parametrize("command", ["extract", "convert"])
+def test_labels_on_another_scale_need_no_second_extraction(table, tmp_path, opened, capsys, command):
+    table.write_text(table.read_text().replace(",2,", ",5,").replace(",-2,", ",2,"))
+    assert main([command, str(table), str(tmp_path / "out")]) == 1
+    assert "--label_range" in capsys.readouterr().err
+    assert main([command, str(table), str(tmp_path / "out"), "--label_range", "1", "5"]) == 0
+    assert source_info(load_sentiment_dataset(tmp_path / "out"))["label_range"] == [1, 5]
+    assert len(opened) == 3
 
 
 def test_a_failed_file_is_named_and_returns_once_it_is_there(table, tmp_path, caplog):

@@ -21,5 +21,6 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..data import convert_source
 
-    convert_source(args.source, args.out, overwrite=args.overwrite, **source_options(args))
+    options = source_options(args) | {"label_range": args.label_range}
+    convert_source(args.source, args.out, overwrite=args.overwrite, **options)
     logger.info("Wrote %s", args.out)

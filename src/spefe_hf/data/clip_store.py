@@ -21,6 +21,7 @@ from .convert import writing
 from .schema import MODALITIES, file_stamp
 
 # Raise it when a recording would give other words or times. FEATURE_SET's versions cover the rows' values.
+# With either, raise the cache's READING_VERSION too: the loader keeps datasets that were built from clips.
 CLIP_VERSION = 2
 MAX_SHARED_BYTES = 2 << 30  # a clip takes about 300 bytes a word
 _ONE_WINDOW_SECONDS = 20

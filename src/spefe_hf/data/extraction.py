@@ -55,6 +55,7 @@ def extract_dataset(
     columns: Mapping[str, str] | None = None,
     require_labels: bool = True,
     seed: int = 0,
+    label_range: tuple[float, float] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     progress: bool = True,
@@ -67,7 +68,7 @@ def extract_dataset(
     Args:
         table: has `path` (from the table's folder) and `label`, and optionally `text` (the words, or the name
             of a transcript file), `group` and `split`. MMSA's `label.csv` beside its `Raw` folder works too.
-        columns, require_labels, seed: as for `load_sentiment_dataset`.
+        columns, require_labels, seed, label_range: as for `load_sentiment_dataset`.
         overwrite: replace a dataset in `out` that this package made from another source.
         workers: files to work on at once. The default is one for each of torch's threads.
     """
@@ -80,6 +81,8 @@ def extract_dataset(
             f"{table} has no 'path' column, and there is no Raw folder beside it. "
             "Add a column with each clip's video or audio file."
         )
+    source = Source(str(table), table.name, {}, require_labels, seed, label_range=label_range, format="media")
+    source.inherit({"feature_set": FEATURE_SET})
     jobs = _read_jobs(opened, table.parent, out / STORE)
     with claim_output(out, table):
         check_replaceable(out, overwrite=overwrite or _came_from(table, out))
@@ -92,8 +95,6 @@ def extract_dataset(
                 raise ValueError(f"{listed}. The first: {failures[0].cause}")
             logger.warning("%s.", listed)
 
-        source = Source(str(table), table.name, require_labels=require_labels, seed=seed, format="media")
-        source.inherit({"feature_set": FEATURE_SET})
         content = [[row, clip.file.name, file_stamp(clip.file)] for row, clip in finished]
         data = load_cached(content, source, lambda: _read_results(finished, source))
         _write_record(out, ORIGIN, bytes(table.resolve()))  # first, so that a kill leaves the files ours
