@@ -54,6 +54,18 @@ def test_a_stated_range_is_held_to(load):
             load(table([1]), label_range=wrong)
 
 
+def test_labels_are_checked_against_a_models_targets(load):
+    stars, words = (load(table(labels), require_labels=False) for labels in ([1, 5], "ab"))
+    check_label_scale(stars, targets=[Target(low=1, high=5), MOSEI_EMOTIONS])
+    for data, target, cause in [
+        (stars, Target(low=0, high=4), "has 5, outside 0 to 4"),
+        (load(table([0, 1]), label_range=(0, 1)), SENTIMENT, "from 0 to 1, but the model's is .* -3 to 3"),
+        (words, SENTIMENT, "one of 2 classes, but the model's is a number.*--column label="),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            check_label_scale(data, targets=[target])
+
+
 def test_words_are_classes(load):
     data = load(table(["Sad", " very  happy ", "SAD", "Very happy", "none"]))["train"]
     assert data["label"] == ["sad", "very happy", "sad", "very happy", "none"]

@@ -112,6 +112,15 @@ def test_a_table_without_its_files_is_no_text_dataset_unasked(tmp_path):
     assert load_sentiment_dataset(tmp_path / "clips.csv", columns={"path": ""})["train"]["text"] == ["dull"]
 
 
+def test_classes_are_extracted_and_another_scale_is_refused_first(table, opened):
+    table.write_text("path,label,text\na.mkv,5,good\nb.mkv,1,dull\n")
+    with pytest.raises(ValueError, match="--label_range"):
+        load_sentiment_dataset(table)
+    assert not opened
+    table.write_text("path,label,text\na.mkv,Joy,good\nb.mkv,anger,dull\n")
+    assert source_info(load_sentiment_dataset(table))["targets"][0]["names"] == ["anger", "joy"]
+
+
 def test_split_files(table, tmp_path):
     table.unlink()
     (tmp_path / "train.csv").write_text("path,label,text\na.mkv,2,good\n")

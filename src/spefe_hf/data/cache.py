@@ -24,7 +24,7 @@ from .arrow_files import write_splits
 from .labels import check_label_scale
 from .schema import Batches, Source, dataset_features, file_stamp
 
-READING_VERSION = 2  # raise it whenever a reader comes to give something else for the same file
+READING_VERSION = 3  # raise it whenever a reader comes to give something else for the same file
 MAX_GIGABYTES = 20.0  # unless SPEFE_CACHE_GB says otherwise
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MONTH = 30 * 24 * 3600

@@ -1,14 +1,14 @@
 """Cells as numbers or as classes, and whether numbers are on the scale that they are taken for."""
 
-import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset
 
-from ..common_spefe import SENTIMENT, dataset_targets
+from ..common_spefe import SENTIMENT, Target, dataset_targets
 from .schema import source_info
 
 MAX_CLASSES = 256
@@ -21,7 +21,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def class_name(written: str) -> str:
-    return re.sub(r"\s+", " ", written).strip().lower()
+    return " ".join(unicodedata.normalize("NFC", written).lower().split())
 
 
 def as_classes(written: pa.Array) -> pa.Array:
@@ -50,13 +50,37 @@ def label_kind(written: pa.Array) -> str | None:
     return "prose" if distinct > MAX_CLASSES or distinct == len(names) > 30 else "classes"
 
 
-def check_label_scale(data: Mapping[str, Dataset] | Dataset, where: str | None = None) -> None:
-    """Refuse labels that are not on their scale. Loading does this itself, unless `require_labels=False`."""
+def check_label_scale(
+    data: Mapping[str, Dataset] | Dataset, where: str | None = None, targets: Iterable[Target] | None = None
+) -> None:
+    """Refuse labels that are not on their scale. Loading does this itself, unless `require_labels=False`.
+
+    Args:
+        where: how the message refers to the data.
+        targets: a model's. Labels must then be of their kind, and on their scale where the data states none.
+    """
     splits = list(data.values()) if isinstance(data, Mapping) else [data]
-    info = source_info(splits[0])
-    for name in (target.name for target in dataset_targets(splits[0]) if target.kind == "scale"):
-        parts = [split.with_format("arrow", columns=["id", name])[:] for split in splits]
-        check_scale(pa.concat_tables(parts), name, info.get("label_range"), where or info.get("name", "data"))
+    info, found = source_info(splits[0]), {target.name: target for target in dataset_targets(splits[0])}
+    where, stated = where or str(info.get("name", "The dataset")), info.get("label_range")
+    for target in (target for target in targets or found.values() if target.name in found):
+        scale, own = (target.low, target.high), found[target.name]
+        if own.kind != target.kind or (own.kind == "scale" and tuple(stated or scale) != scale):
+            raise ValueError(
+                f"{where}: each {target.name} is {target_in_words(own)}, but the model's is "
+                f"{target_in_words(target)}. Name another column with --column label=HEADER."
+            )
+        if target.kind == "scale":
+            parts = [split.with_format("arrow", columns=["id", target.name])[:] for split in splits]
+            known = stated or (scale if scale != (SENTIMENT.low, SENTIMENT.high) else None)
+            check_scale(pa.concat_tables(parts), target.name, known, where)
+
+
+def target_in_words(target: Target) -> str:
+    return {
+        "scale": f"a number from {target.low:g} to {target.high:g}",
+        "intensities": f"{len(target.names)} scores",
+        "classes": f"one of {len(target.names)} classes",
+    }[target.kind]
 
 
 def check_scale(clips: pa.Table, name: str, stated: tuple[float, float] | None, where: str) -> None:

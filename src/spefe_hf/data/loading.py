@@ -66,9 +66,10 @@ def load_sentiment_dataset(
     info = source_info(data)
     for what, count in info["notes"].items():
         logger.warning("%s: %s: %s", state.where, what, f"{count:,}")
-    if info["split"] == "seeded":
+    made = {"seeded": "with a seed", "standard": "by the standard folds of its benchmark videos"}
+    if info["split"] in made:
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.items())
-        logger.info("%s: split with a seed into %s", state.where, sizes)
+        logger.info("%s: split %s into %s", state.where, made[info["split"]], sizes)
     return data
 
 

@@ -8,7 +8,7 @@ from datasets import Dataset
 
 from ..common_spefe import Target, dataset_targets
 from .hashing import dataset_hash
-from .labels import check_label_scale
+from .labels import check_label_scale, target_in_words
 from .loading import DataSource, load_sentiment_dataset
 from .schema import BATCH_CLIPS, MODALITIES, source_info, unpack_matrices
 from .splits import text_key
@@ -144,12 +144,7 @@ def format_report(report: dict[str, Any]) -> str:
         found = ", ".join([f"width {report['widths'][modality]}", *facts]) if modality in present else "none"
         lines.append(f"{modality}: {_printable(found)}")
     for target in map(Target.of, report["targets"]):
-        kinds = {
-            "scale": f"a number from {target.low:g} to {target.high:g}",
-            "intensities": f"{len(target.names)} scores for each clip",
-            "classes": f"one of {len(target.names)} classes",
-        }
-        lines.append(f"{_printable(target.name)}: {kinds[target.kind]}")
+        lines.append(f"{_printable(target.name)}: {target_in_words(target)}")
     if report["split"] == "none":
         lines.append("split: none is named; training splits the clips by video, speaker or text")
 

@@ -135,7 +135,7 @@ def choose_split(
         units[unit_of.get(group, group)] += sizes[group]
     dealt = seeded_split(units, seed)
     assigned = {group: standard.get(group) or dealt[unit_of.get(group, group)] for group in sizes}
-    return assigned, "seeded" if units else "standard"
+    return assigned, "standard" if standard else "seeded"
 
 
 def _units(batches: Callable[[], Iterable[pa.RecordBatch]], ids: set[str], total: int) -> dict[str, str]:
