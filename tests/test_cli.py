@@ -42,7 +42,9 @@ def test_predict_and_evaluate_agree_with_the_pipeline(spefe, saved_model, demo):
     assert lines(spefe("predict", saved_model, "--split", "validation", "demo")) == expected
     (report,) = lines(spefe("evaluate", saved_model, "demo"))
     metrics = sentiment_metrics([result["score"] for result in expected], demo["validation"]["label"][:])
-    assert report == {"dataset": "demo", "synthetic": True, "split": "validation", "clips": 200} | metrics
+    described = {"dataset": "demo", "synthetic": True, "split": "validation", "clips": 200}
+    unknown = {"training_clips_left_out": None, "training_clips_scored": None}
+    assert report == described | unknown | {"modalities": ["text", "audio", "video"]} | metrics
 
 
 def test_predict_takes_text_standard_input_and_unlabelled_tables(spefe, saved_model, tmp_path, monkeypatch):
@@ -111,7 +113,7 @@ def test_an_error_is_one_line_and_a_failing_status(saved_model, tiny_backbone, c
 def test_evaluate_leaves_out_the_training_clips_of_a_table_without_splits(spefe, tiny_backbone, tmp_path):
     for name, count in (("seen.csv", 50), ("new.csv", 2)):
         (tmp_path / name).write_text(
-            "text,label\n" + "".join(f"good {n},{n % 5 - 2}\n" for n in range(count))
+            "text,label\n" + "".join(f"good {name[0]} {n},{n % 5 - 2}\n" for n in range(count))
         )
     flags = ["--backbone", tiny_backbone, "--max_steps", 1, "--output_dir", tmp_path / "run"]
     (trained,) = lines(spefe("train", "--dataset", tmp_path / "seen.csv", *flags))
@@ -122,7 +124,8 @@ def test_evaluate_leaves_out_the_training_clips_of_a_table_without_splits(spefe,
 
     assert evaluate("seen.csv") == ("validation", 5, pytest.approx(trained["validation"]["mae"]))
     assert evaluate("seen.csv", "--split", "test")[:2] == ("test", 5)
-    assert evaluate("seen.csv", "--split", "all")[:2] == ("all", 50)
+    assert evaluate("seen.csv", "--split", "all")[:2] == ("all", 10)
+    assert evaluate("seen.csv", "--split", "all", "--with_training_clips")[:2] == ("all", 50)
     assert evaluate("new.csv")[:2] == ("all", 2)
 
 

@@ -10,6 +10,7 @@ from spefe_hf import load_sentiment_dataset, sentiment_metrics
 from spefe_hf.data import dataset_hash
 from spefe_hf.studies.definition import STUDIES
 from spefe_hf.training import PRESETS
+from spefe_hf.training.settings import read_recipe
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
@@ -35,7 +36,7 @@ def test_a_preset_has_not_changed_since_it_was_measured(preset):
     if "fusion_layer" in today:
         today["fusion_layer"] %= 24 if preset == "accurate" else 12  # a record counts from the bottom
     for run in runs:
-        assert {name: run["identity"][name] for name in today} == today
+        assert {name: read_recipe(run["identity"])[name] for name in today} == today
 
 
 def test_the_hardened_row_is_base_with_the_built_in_studys_change():

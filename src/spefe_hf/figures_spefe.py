@@ -83,13 +83,14 @@ def true_card(card: str, model: str, unstamped: str | None) -> str:
     return stamp(_STAMP.sub("", text), model) if is_generated(card) else text
 
 
+def is_predictions(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.fullmatch(rb"split,id(,label(_[^,]+)?,score(_[^,]+)?)+\r?\n", file.readline(2**20)))
+
+
 def result_files(folder: Path) -> list[Path]:
     """The results and the predictions, each only if a run wrote it."""
-    files = []
-    if "spefe-hf" in str(read_object(folder / RESULTS).get("versions")):
-        files.append(folder / RESULTS)
-    if (folder / PREDICTIONS).is_file():
-        with (folder / PREDICTIONS).open("rb") as file:
-            if re.fullmatch(rb"split,id(,label(_[^,]+)?,score(_[^,]+)?)+\r?\n", file.readline(2**20)):
-                files.append(folder / PREDICTIONS)
-    return files
+    is_results = "spefe-hf" in str(read_object(folder / RESULTS).get("versions"))
+    return [folder / RESULTS] * is_results + [folder / PREDICTIONS] * is_predictions(folder / PREDICTIONS)

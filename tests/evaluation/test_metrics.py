@@ -37,13 +37,14 @@ def test_order_and_column_shape_do_not_matter(order):
 
 
 def test_undefined_metrics_are_nan():
-    metrics = sentiment_metrics([1, 1], [0, 0])
-    assert [name for name, value in metrics.items() if math.isnan(value)] == [
-        "corr",
-        "acc2_non0",
-        "f1_non0",
-        "f1_positive",
-    ]
+    def undefined(labels):
+        return {name for name, value in sentiment_metrics([1, 2], labels).items() if math.isnan(value)}
+
+    non0, has0 = {"acc2_non0", "f1_non0", "f1_positive"}, {"acc2_has0", "f1_has0"}
+    assert undefined([0, 0]) == non0 | has0 | {"corr"}
+    assert undefined([1, 3]) == undefined([0, 1]) == undefined([-1, -2]) == non0 | has0
+    assert undefined([-1, 0]) == non0
+    assert undefined([-1, 1]) == set()
 
 
 @pytest.mark.parametrize(("scores", "labels"), [([1], [1, 2]), ([], []), ([np.nan], [1]), ([1], [np.inf])])
@@ -56,7 +57,7 @@ def test_each_emotion_gets_mae_and_f1():
     labels, scores = np.zeros((4, 6)), np.full((4, 6), 0.1)
     labels[:2, 1], scores[0, 1] = 1, 1
     metrics = sentiment_metrics(scores, labels)
-    assert (metrics["mae_happy"], metrics["f1_happy"]) == pytest.approx((0.1, 1))
+    assert (metrics["mae_happy"], metrics["f1_happy"]) == pytest.approx((0.1, np.nan), nan_ok=True)
     assert (metrics["mae_sad"], metrics["f1_sad"]) == pytest.approx((1.1 / 4, (2 / 3 + 4 / 5) / 2))
 
 

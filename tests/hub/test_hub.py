@@ -3,19 +3,21 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard, constants, hf_api
 from loopback_hub import TOKEN, LoopbackHub
 from tiny import build_model
 from transformers import AutoModel, pipeline
+from transformers.utils import hub as transformers_hub
 
 from spefe_command import main
 from spefe_hf import SpefeTrainer, SpefeTrainingArguments
-from spefe_hf.training.card import project_card
+from spefe_hf.training.card import project_card, write_model_card
 
 CLIP = {"text": "I loved it.", "audio": [[0.5] * 5] * 3, "video": [[-1.0] * 20] * 2}
 
@@ -44,9 +46,15 @@ def hub():
 
 
 @pytest.fixture
-def client(hub, monkeypatch):
+def client(hub, monkeypatch, tmp_path):
     """Points this process's client at the loopback Hub."""
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(hf_api.api, "endpoint", hub.url)
+    monkeypatch.setattr(transformers_hub, "_hf_api", None, raising=False)  # made again, with that endpoint
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("HF_TOKEN", TOKEN)
@@ -107,6 +115,7 @@ def assert_only_the_model(files):
         "processor_config.json",
         "tokenizer.json",
         "tokenizer_config.json",
+        "training_clips.json",
     }
     assert set(files) == expected | code | {"model.safetensors"}
 
@@ -189,6 +198,7 @@ def test_a_failed_push_keeps_the_model_and_says_how_to_retry(
         "--output_dir",
         str(tmp_path / "retry"),
         "--push_to_hub",
+        "--hub_revision=trial",
     ]
     assert main(["train", *flags]) == 1
     retry = re.search(r"quota.*Retry with: spefe (.*)", capsys.readouterr().err)[1]
@@ -196,7 +206,8 @@ def test_a_failed_push_keeps_the_model_and_says_how_to_retry(
 
     hub.refuse_commits = False
     assert main(retry.split()) == 0
-    assert_only_the_model(hub.repos["tester/retry"])
+    assert_only_the_model(hub.repos["tester/retry@trial"])
+    assert not hub.repos["tester/retry"]
 
 
 def test_the_trainer_pushes_no_pickle_or_checkpoint(
@@ -229,3 +240,111 @@ pipe.push_to_hub("tester/tuned")
         assert_only_the_model(hub.repos[name])
         card = hub.repos[name]["README.md"].decode()
         assert ("model-index" in card) == (f'model="{name}"' in card) == (name != "tester/tuned")
+
+
+@pytest.fixture
+def copy(pushed, tmp_path):
+    return shutil.copytree(pushed, tmp_path / "run")
+
+
+def has_figures(card):
+    card = card if isinstance(card, str) else card.decode()
+    assert ("model-index" in card) == ("`mae`" in card) == bool(ModelCard(card).data.eval_results)
+    return "model-index" in card
+
+
+def change(model):
+    next(model.backbone.parameters()).data += 1
+    return model
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+def test_saving_changed_weights_drops_the_figures_and_keeps_what_a_user_wrote(copy, stamped):
+    card = copy / "README.md"
+    text = card.read_text()
+    card.write_text((text if stamped else text.split("<!-- spefe")[0]) + "\nLicence: mine\n")
+    model = AutoModel.from_pretrained(copy)
+    model.save_pretrained(copy)
+    assert has_figures(card.read_text())
+    assert (copy / "results.json").exists()
+    change(model).save_pretrained(copy)
+    assert not has_figures(card.read_text())
+    assert "Licence: mine" in card.read_text()
+    assert not (copy / "results.json").exists()
+    assert not (copy / "predictions.csv").exists()
+
+    for name in ("README.md", "results.json"):
+        (copy / name).write_text("## Results\n\nmine")
+    change(model).save_pretrained(copy)
+    assert card.read_text() == (copy / "results.json").read_text() == "## Results\n\nmine"
+
+
+def test_no_push_joins_old_figures_and_changed_weights(hub, client, copy, tmp_path):
+    (copy / "plot_spefe.py").touch()
+    for name in ("by-hand", "no-card", "method"):
+        assert main(["push", str(copy), f"tester/{name}"]) == 0
+        assert_only_the_model(hub.repos[f"tester/{name}"])
+        assert has_figures(hub.repos[f"tester/{name}"]["README.md"])
+    model = change(AutoModel.from_pretrained(copy))
+    model.push_to_hub("tester/method")
+    model.save_pretrained(tmp_path / "changed")
+    shutil.copy(tmp_path / "changed/model.safetensors", copy)
+    assert main(["push", str(copy), "tester/by-hand"]) == 0
+    (copy / "README.md").unlink()
+    (copy / "training_clips.json").unlink()
+    assert main(["push", str(copy), "tester/no-card"]) == 0
+    assert "training_clips.json" not in hub.repos["tester/no-card"]
+    assert not any(
+        has_figures(hub.repos[f"tester/{n}"]["README.md"]) for n in ("by-hand", "no-card", "method")
+    )
+
+
+def test_the_trainers_card_has_no_figures_of_earlier_weights(tiny_backbone, processor, small_demo, tmp_path):
+    splits = {"train_dataset": small_demo["train"], "eval_dataset": small_demo["validation"]}
+    args = SpefeTrainingArguments(str(tmp_path), max_steps=1)
+    trainer = SpefeTrainer(build_model(tiny_backbone), args, processing_class=processor, **splits)
+    trainer.train()
+    change(trainer.model)
+    trainer.create_model_card()
+    assert not has_figures((tmp_path / "README.md").read_text())
+    mae = trainer.evaluate()["eval_mae"]
+    trainer.create_model_card()
+    assert f"{mae:.4f}" in (tmp_path / "README.md").read_text()
+    (tmp_path / "README.md").write_text("mine")
+    trainer.create_model_card()
+    assert (tmp_path / "README.md").read_text() == "mine"
+
+
+def test_a_card_speaks_only_of_its_own_data(copy):
+    results, config = json.loads((copy / "results.json").read_text()), AutoModel.from_pretrained(copy).config
+    for name in ("reviews.csv", "mosi", "mosei"):
+        write_model_card(copy, "run", config, results | {"data": results["data"] | {"name": name}}, None)
+        card = (copy / "README.md").read_text().lower()
+        assert ("mosi" in card, "mosei" in card) == (name == "mosi", name == "mosei")
+        assert ("youtube" in card) == ("zadeh" in card) == (name != "reviews.csv")
+
+
+def test_no_private_push_reaches_a_public_repository(hub, client, copy, tiny_backbone, tmp_path, capsys):
+    name, pipe = "tester/public", pipeline("multimodal-sentiment", model=str(copy))
+    hub.repos[name] = {}
+    for part in (pipe, pipe.model, pipe.processor, pipe.model.config):
+        with pytest.raises(ValueError, match="is public"):
+            part.push_to_hub(name, private=True)
+        with pytest.raises(ValueError, match="is public"):
+            part.save_pretrained(tmp_path / "saved", push_to_hub=True, repo_id=name, private=True)
+    args = SpefeTrainingArguments(str(copy), hub_model_id=name, hub_private_repo=True)
+    trainer = SpefeTrainer(pipe.model, args, processing_class=pipe.processor, eval_dataset=[])
+    with pytest.raises(ValueError, match="is public"):
+        trainer.push_to_hub()
+    train = (
+        f"train --backbone {tiny_backbone} --output_dir {tmp_path}/new --push_to_hub --hub_private_repo true"
+    )
+    for command in (f"push {copy} {name} --private", f"{train} --hub_model_id {name}"):
+        assert main(command.split()) == 1
+        assert "is public" in capsys.readouterr().err
+    assert not hub.repos[name]
+    assert not (tmp_path / "new").exists()
+
+    for _ in range(2):
+        assert main(["push", str(copy), "tester/hidden", "--private"]) == 0
+    assert "tester/hidden" in hub.private

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from datasets import DatasetDict
+from datasets import DatasetDict, concatenate_datasets
 from tiny import write_backbone
 
 from spefe_hf import SpefeTrainer
@@ -282,3 +282,30 @@ def test_a_variants_name_means_the_same_in_every_built_in_study():
         for variant, settings in load_study(name).variants.items():
             assert seen.setdefault(variant, settings) == settings
     assert [own["alpha"] for own in load_study("alpha").variants.values()] == [n / 10 for n in range(10)]
+
+
+def test_training_clips_are_left_out_of_new_and_of_stored_records(study, data, tmp_path):
+    leaky = concatenate_datasets([data["train"].select([0, 1]), data["validation"]])
+    options = {"dataset": DatasetDict(data | {"validation": leaky}), "seeds": [0]}
+    table = study("main", tmp_path, **options)
+    run = record(tmp_path, "full")
+    assert "Clips: 20. Videos or speakers: 10. Training clips left out: 2." in table
+    assert f"| full | {run['validation']['mae']:.3f} |" in table
+    assert run["scores"]["validation"][:2] == [None, None]
+    run["scores"]["validation"][:2] = leaky["label"][:2]  # a record that scored them, and perfectly
+    (tmp_path / "full/seed-0.json").write_text(json.dumps(run))
+    assert study("main", tmp_path, **options) == table
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize("name", ["seed-0.json", "seed-0.csv"])
+def test_a_users_file_is_not_taken_for_a_record(study, tmp_path, name):
+    (tmp_path / "full").mkdir()
+    (tmp_path / "full" / name).write_text('{"mine": 1}')
+    with pytest.raises(FileExistsError, match="is not a study's"):
+        study("main", tmp_path, overwrite_output_dir=True)
+
+
+def test_a_stored_share_of_frozen_layers_matches_frozen_share():
+    assert differences({"frozen_layers": 0.33}, {"frozen_share": 0.33}) == []
+    assert differences({"frozen_layers": 1.0}, {"frozen_share": 1.0}) == ["frozen_layers", "frozen_share"]

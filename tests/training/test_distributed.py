@@ -24,7 +24,7 @@ def ranks(tiny_backbone, tmp_path_factory):
     ]
     launch += ["--num_processes", "2", "--main_process_port", str(port)]
     environment = os.environ | {
-        "PYTHONPATH": str(HERE.parent),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")])),
         "ACCELERATE_USE_CPU": "true",
         "OMP_NUM_THREADS": "1",
     }
@@ -56,3 +56,7 @@ def test_one_rank_writes(ranks):
     assert "predictions.csv" in ranks[1]["writes"]
     assert ranks[2]["results"] is None
     assert all(name.startswith("rng_state") for name in ranks[2]["writes"])
+
+
+def test_every_rank_is_refused_a_folder_that_is_taken(ranks):
+    assert all("Another command is writing" in rank["refusal"] for rank in ranks)

@@ -74,11 +74,8 @@ def test_the_paper_preset_warms_up_over_the_whole_run(run, tmp_path, monkeypatch
 
 
 def test_nothing_is_overwritten_unasked(run, tmp_path):
-    (tmp_path / "README.md").write_text("mine")
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(FileExistsError, match=r"README\.md"):
-        run(tmp_path)
-    first = run(tmp_path, overwrite_output_dir=True)
+    first = run(tmp_path)
     with pytest.raises(FileExistsError, match="finished run"):
         run(tmp_path)
     with pytest.raises(ValueError, match="alpha"):
@@ -299,3 +296,109 @@ def test_the_example_runs_under_accelerate(tiny_backbone, tmp_path):
         printed["validation"]
         == json.loads((tmp_path / "runs/demo-fast/results.json").read_text())["validation"]
     )
+
+
+def contents(output):
+    return {path.relative_to(output): path.read_bytes() for path in output.rglob("*") if path.is_file()}
+
+
+def write(output, *names):
+    for name in names:
+        (output / name).parent.mkdir(parents=True, exist_ok=True)
+        (output / name).write_text("mine")
+
+
+@pytest.mark.parametrize(
+    "name", ["README.md", "results.json", "predictions.csv", "config.json", "checkpoint-1/notes.txt"]
+)
+def test_a_users_file_in_the_way_is_refused_even_with_overwrite(run, tmp_path, name):
+    write(tmp_path, name)
+    with pytest.raises(FileExistsError, match=f"holds {Path(name).parts[0]}, which SPEFE did not write"):
+        run(tmp_path, overwrite_output_dir=True)
+    assert contents(tmp_path) == {Path(name): b"mine"}
+
+
+def test_a_users_files_outlast_resuming_finishing_and_overwriting(run, tmp_path):
+    names = ["vocab.txt", "plot_spefe.py", "checkpoint-3/notes.txt", "checkpoint-3-best/model.safetensors"]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, SpefeTrainer, "training_step", 5)
+        run(tmp_path, num_train_epochs=4)
+    write(tmp_path, *names)
+    run(tmp_path, num_train_epochs=4)
+    assert (tmp_path / "checkpoint-3/notes.txt").read_text() == "mine"
+    assert len(list(tmp_path.glob("checkpoint-*/*"))) == 2
+    shutil.rmtree(tmp_path / "checkpoint-3")
+    run(tmp_path, overwrite_output_dir=True)
+    assert all((tmp_path / name).read_text() == "mine" for name in names if "notes" not in name)
+
+    with (tmp_path / "README.md").open("a") as card:
+        card.write("Licence: mine\n")
+    with pytest.raises(FileExistsError, match=r"README\.md.*you edited"):
+        run(tmp_path, overwrite_output_dir=True)
+
+
+def test_a_folder_without_stamp_or_training_clips_is_still_a_run(run, tmp_path):
+    run(tmp_path)
+    card = tmp_path / "README.md"
+    card.write_text(card.read_text().split("<!-- spefe")[0])
+    (tmp_path / "training_clips.json").unlink()
+    (tmp_path / "modeling_spefe.py").write_text("from .retired_spefe import thing")
+    (tmp_path / "retired_spefe.py").touch()
+    assert run(tmp_path, overwrite_output_dir=True, seed=1)["seed"] == 1
+    assert not (tmp_path / "retired_spefe.py").exists()
+
+
+def test_a_second_run_is_refused_while_the_first_lives(run, tmp_path, monkeypatch):
+    finish = folder.finish
+
+    def with_a_rival(output):
+        with pytest.raises(OSError, match="Another command is writing"):
+            run(tmp_path, seed=2, overwrite_output_dir=True)
+        finish(output)
+
+    monkeypatch.setattr(folder, "finish", with_a_rival)
+    run(tmp_path, seed=1)
+    assert json.loads((tmp_path / "results.json").read_text())["seed"] == 1
+
+
+def test_an_earlier_run_lasts_until_its_replacement_is_whole(run, tmp_path):
+    run(tmp_path)
+    before = contents(tmp_path)
+    for moment in [(SpefeTrainer, "training_step", 5), (folder, "finish", 1)]:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+            kill_at(patch, *moment)
+            run(tmp_path, overwrite_output_dir=True, seed=1)
+        assert before.items() <= contents(tmp_path).items()
+
+    unfinished = contents(tmp_path)
+    with pytest.raises(ValueError, match="diverged"):
+        run(tmp_path, overwrite_output_dir=True, learning_rate=1e30, lr_scheduler_type="constant")
+    assert contents(tmp_path) == unfinished
+    assert run(tmp_path, overwrite_output_dir=True, seed=2)["seed"] == 2
+    assert contents(tmp_path).keys() == before.keys()
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "optimizer.pt"])
+def test_a_full_disk_is_one_error_and_the_run_resumes(run, saved_model, tmp_path, file):
+    resource = pytest.importorskip("resource")
+    size = (saved_model / "model.safetensors").stat().st_size * (1.5 if file == "optimizer.pt" else 0.9)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match=f"write to {tmp_path}.*resumes"):
+        save = SpefeTrainer._save_checkpoint
+
+        def on_a_small_disk(*args):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (int(size), limits[1]))
+            try:
+                save(*args)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+        patch.setattr(SpefeTrainer, "_save_checkpoint", on_a_small_disk)
+        run(tmp_path)
+    assert len(run(tmp_path)["history"]) == 2
+    assert not list(tmp_path.glob("checkpoint-*"))
+
+
+def test_frozen_layers_replaces_a_presets_share(run, tmp_path):
+    settings = run(tmp_path, preset="accurate", **parse_flags(["--frozen_layers", "1"]))["settings"]
+    assert (settings["frozen_layers"], settings.get("frozen_share")) == (1, None)

@@ -61,14 +61,17 @@ def test_frozen_layers_stay(make_trainer):
     }
 
 
-def test_a_share_of_the_layers_can_be_frozen(make_trainer):
-    for share in (0.1, 0.33, 0.99):
-        layers = make_trainer(frozen_layers=share).model.backbone.encoder.layer
+def test_a_share_of_the_layers_can_be_frozen(make_trainer, caplog):
+    caplog.set_level(logging.INFO, "spefe_hf")
+    for share in (0.1, 0.33, 0.99, 1):
+        layers = make_trainer(frozen_share=share).model.backbone.encoder.layer
         frozen = [not layer.output.dense.weight.requires_grad for layer in layers]
         assert frozen == sorted(frozen, reverse=True)
         assert abs(sum(frozen) - share * len(layers)) <= 0.5
-    with pytest.raises(ValueError, match="frozen_layers must be a whole number or a share"):
-        make_trainer(frozen_layers=1.5)
+        assert f"lowest {sum(frozen)} of the encoder's 3 layers" in caplog.messages[-1]
+    for value in (0.99, 1.0, 1.5):
+        with pytest.raises(ValueError, match=r"is a count.*give frozen_share"):
+            make_trainer(frozen_layers=value)
 
 
 def test_each_loss_term_is_logged_and_they_add_up(make_trainer):

@@ -1,6 +1,7 @@
 """Run by test_distributed.py, as one process and as two. Each rank writes what it saw."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from spefe_hf import (
     load_sentiment_dataset,
     run_training,
 )
+from spefe_hf.output import exclusive
 
 
 def observe(backbone, folder):
@@ -60,6 +62,12 @@ def observe(backbone, folder):
         "demo", "paper", folder / "run", backbone=backbone, max_steps=2, use_cpu=True
     )
     seen["writes"] = [Path(path).name for path in writes if path.startswith(str(folder / "run"))]
+    plain.accelerator.wait_for_everyone()
+    with exclusive(folder / "taken") if plain.args.process_index == 0 else nullcontext():
+        try:
+            run_training("demo", "paper", folder / "taken", backbone=backbone, use_cpu=True)
+        except OSError as error:
+            seen["refusal"] = str(error)
     torch.save(seen, folder / f"rank-{plain.args.process_index}.pt")
 
 

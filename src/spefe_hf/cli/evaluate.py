@@ -18,26 +18,56 @@ def add_flags(parser: ArgumentParser) -> None:
     add_model_flags(parser, dtype="float32")
     parser.add_argument("source", help=SOURCE_HELP)
     parser.add_argument("--split", help="(default: validation, or all of a new table that names no splits)")
+    parser.add_argument(
+        "--with_training_clips", action="store_true", help="do not leave them out (implied by --split train)"
+    )
     parser.add_argument("--report", metavar="FILE.html", help="also write a page with intervals and charts")
     parser.add_argument("--robustness", action="store_true", help="print the metrics under damaged input")
     add_output_flags(parser)
     add_source_flags(parser)
 
 
-def _splits_to_evaluate(args: Namespace, trained_on: str | None) -> Mapping[str, Any]:
-    """A source that names no splits is scored whole, unless a split is asked for or the model was trained
-    on it. Then it is divided as training divides it, so that training clips do not flatter the figures."""
-    from ..data import dataset_hash, load_sentiment_dataset, source_info
+def _divided_by_group(whole: Any) -> dict[str, Any]:
+    """The split behind a checkpoint that has only `data_sha256`, in which equal texts could part."""
+    from ..data.splits import seeded_split
 
-    whole = load_sentiment_dataset(args.source, require_labels=False, **source_options(args))
-    if source_info(whole)["split"] != "none":
-        return whole
-    if args.split != "all":
+    groups = whole["group"][:]
+    assigned = seeded_split(groups)
+    return {
+        split: whole.select(
+            [at for at, group in enumerate(groups) if assigned[group] == split], keep_in_memory=True
+        )
+        for split in set(assigned.values())
+    }
+
+
+def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
+    """The splits to choose from, and the model's training clips.
+
+    A source that names no splits is one split, `all`, unless another is asked for or it is the very data
+    that the model was trained on. Then it is divided as training divides it, which spares its test clips.
+    """
+    from ..data import dataset_hash, load_sentiment_dataset, source_info
+    from ..evaluation.training_clips import TrainingClips
+
+    known = TrainingClips.of(model)
+    data = load_sentiment_dataset(args.source, require_labels=False, **source_options(args))
+    divisions: list[Mapping[str, Any]] = [data]
+    chosen: Mapping[str, Any] = data
+    if source_info(data)["split"] == "none":
+        divisions, chosen = [], {"all": data["test"]}
         with contextlib.suppress(ValueError):  # such as too few groups to divide
-            divided = load_sentiment_dataset(args.source, **source_options(args))
-            if args.split or dataset_hash(divided) == trained_on:
-                return divided
-    return {"all": whole["test"]}
+            divisions.append(load_sentiment_dataset(args.source, **source_options(args)))
+        if known.missing_data:
+            divisions.append(_divided_by_group(data["test"]))
+        by_hash = {dataset_hash(division): division for division in divisions}
+        if divisions and args.split != "all":
+            chosen = by_hash.get(model.config.data_sha256, divisions[0] if args.split else chosen)
+    for division in divisions if known.missing_data else ():
+        if dataset_hash(division) == known.missing_data:
+            known.add(division["train"]).complete = True
+            break
+    return chosen, known
 
 
 def run(args: Namespace) -> None:
@@ -50,14 +80,19 @@ def run(args: Namespace) -> None:
     if args.report:
         check_report(args.report)
     pipe = open_pipeline(args)
-    data = _splits_to_evaluate(args, pipe.model.config.data_sha256)
+    data, known = _read(args, pipe.model)
     split = args.split or (next(iter(data)) if len(data) == 1 else "validation")
     refuse_unknown([split], data, "split")
     source = source_info(data[split])
-    described = {"dataset": source["name"], "synthetic": source["synthetic"], "split": split}
-    scored = score_split(pipe, data[split], split)
-    curves = measure_robustness(pipe, data[split]) if args.robustness else None
-    print_rows([described | row for row in curves or [{"clips": len(data[split])} | scored.metrics]], args)
+    on_purpose = args.with_training_clips or args.split == "train"
+    scored = score_split(pipe, data[split], split, with_training_clips=on_purpose, known=known)
+    described = {"dataset": source["name"], "synthetic": source["synthetic"], "split": split} | {
+        "modalities": list(scored.modalities),
+        "training_clips_left_out": scored.training_clips_left_out,
+        "training_clips_scored": scored.training_clips_scored,
+    }
+    curves = measure_robustness(pipe, scored.dataset) if args.robustness else None
+    print_rows([described | row for row in curves or [{"clips": len(scored.ids)} | scored.metrics]], args)
     if args.report:
-        write_report(pipe, data[split], scored, args.report, robustness=curves)
+        write_report(pipe, scored.dataset, scored, args.report, robustness=curves)
         logger.info("Wrote %s", args.report)

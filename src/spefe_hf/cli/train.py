@@ -33,6 +33,7 @@ def run(args: Namespace) -> None:
     if results is not None:
         summary = {"output_dir": results["output_dir"], "dataset": results["data"]["name"]}
         summary["synthetic"] = results["data"]["synthetic"]
+        summary["training_clips_left_out"] = results["data"]["training_clips_left_out"]
         write_jsonl(
             [summary | {key: results[key] for key in ("validation", "test") if key in results}], sys.stdout
         )

@@ -16,8 +16,8 @@ def _f1(predicted: np.ndarray, true: np.ndarray) -> float:
 
 
 def _binary(predicted: np.ndarray, true: np.ndarray) -> tuple[float, float, float]:
-    """Accuracy, F1 weighted by class size, and F1 of the true class. NaN for no clips."""
-    if not len(true):
+    """Accuracy, F1 weighted by class size, and F1 of the true class. NaN unless both classes occur."""
+    if true.all() or not true.any():
         return np.nan, np.nan, np.nan
     positive, share = _f1(predicted, true), float(true.mean())
     return (
@@ -60,7 +60,8 @@ def sentiment_metrics(predictions: ArrayLike, references: ArrayLike) -> dict[str
     """Compare scores with labels, each (clips,) or (clips, 1). Accuracies and F1 are fractions.
 
     `non0` leaves out clips labelled 0; `has0` counts them as positive. A metric that is undefined, such as
-    the correlation of constant scores, is NaN. For (clips, 6), each emotion gets its MAE and weighted F1.
+    the correlation of constant scores or a two-class metric on labels of one class, is NaN. For (clips, 6),
+    each emotion gets its MAE and weighted F1.
 
     Example:
         >>> sentiment_metrics([1.5, -0.5], [2.0, -1.0])["mae"]

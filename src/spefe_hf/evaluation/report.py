@@ -73,6 +73,8 @@ def write_report(
         robustness: Rows of `measure_robustness` that are already at hand. Otherwise they are measured here.
     """
     path = check_report(path)
+    if scored.training_clips_left_out and set(scored.ids) <= set(dataset["id"][:]):
+        dataset = scored.dataset
     if list(scored.ids) != list(dataset["id"][:]):
         raise ValueError(
             f"The scores are not of these clips. Pass the split {scored.name!r} that was scored."

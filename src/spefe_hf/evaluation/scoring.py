@@ -1,5 +1,6 @@
 """Scores a labelled split through the pipeline, so that evaluation and prediction cannot differ."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from ..pipeline_spefe import SpefePipeline, result_scores
 from ..processing_spefe import EMOTIONS, check_labels, describe_dataset
 from ..scoring.loading import load_pipeline
 from .metrics import sentiment_metrics
+from .training_clips import TrainingClips, without
+
+logger = logging.getLogger(__name__)
 
 __all__ = ["ScoredSplit", "load_pipeline", "read_labels", "score_split"]
 
@@ -44,6 +48,11 @@ class ScoredSplit:
     outputs: list[str]
     labels: np.ndarray  # (clips, outputs)
     scores: np.ndarray  # (clips, outputs)
+    dataset: Any = None  # the clips that were scored
+    modalities: tuple[str, ...] = ()  # those that the model read in some clip
+    # Each is None if the model does not know enough of its training clips to tell.
+    training_clips_left_out: int | None = None
+    training_clips_scored: int | None = None
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -61,10 +70,55 @@ class ScoredSplit:
             yield row
 
 
-def score_split(pipe: SpefePipeline, dataset: Any, name: str, progress: bool = True) -> ScoredSplit:
-    config = pipe.model.config
+def score_split(
+    pipe: SpefePipeline,
+    dataset: Any,
+    name: str,
+    progress: bool = True,
+    *,
+    with_training_clips: bool | None = None,
+    known: TrainingClips | None = None,
+) -> ScoredSplit:
+    """Score a labelled split, less the clips that the model was trained on.
+
+    Args:
+        with_training_clips: Score those too. None does so if `name` is "train".
+        known: The training clips, where the caller knows more than the model does.
+    """
+    config, known = pipe.model.config, known or TrainingClips.of(pipe.model)
     pipe.processor.check_feature_set(describe_dataset(dataset).get("feature_set"), config.modalities)
+    keep = name == "train" if with_training_clips is None else with_training_clips
+    seen = known.find(dataset)
+    if seen.any() and seen.all() and not keep:
+        source = describe_dataset(dataset).get("name") or "the data"
+        raise ValueError(
+            f"The model was trained on all {len(seen):,} clips of {source} ({name}). "
+            "Give other clips, or pass --with_training_clips."
+        )
+    if seen.any():
+        fate = "They are scored, so these are no held-out figures" if keep else "They are left out"
+        logger.warning("%s: the model was trained on %d of %d clips. %s.", name, seen.sum(), len(seen), fate)
+    if not known.complete:
+        logger.warning(
+            "This model has no full record of its training clips, so any that are in this data are scored "
+            "and flatter the figures. Check that it was not trained on this data."
+        )
+    dataset = dataset if keep else without(dataset, seen)
     labels = read_labels(dataset, config)
-    results = tqdm(pipe.stream(dataset), name, len(dataset), leave=False, disable=None if progress else True)
-    scores = np.array([result_scores(result) for result in results], dtype=np.float32)
-    return ScoredSplit(name, dataset["id"][:], list(config.id2label.values()), labels, scores)
+    shown = tqdm(pipe.stream(dataset), name, len(dataset), leave=False, disable=None if progress else True)
+    results = list(shown)
+    used = {modality for result in results for modality in result["modalities"]}
+    if absent := [modality for modality in config.modalities if modality not in used]:
+        logger.warning("%s: the data has no %s, which the model was trained with.", name, " or ".join(absent))
+    count = int(seen.sum())
+    return ScoredSplit(
+        name,
+        dataset["id"][:],
+        list(config.id2label.values()),
+        labels,
+        np.array([result_scores(result) for result in results], dtype=np.float32),
+        dataset,
+        tuple(modality for modality in ("text", *config.modalities) if modality in used),
+        training_clips_left_out=count * (not keep) if known.complete or count else None,
+        training_clips_scored=count * keep if known.complete else None,
+    )

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from ..evaluation.robustness import measure_robustness
 from ..evaluation.scoring import load_pipeline
+from ..evaluation.training_clips import TrainingClips, without
+from ..figures_spefe import PREDICTIONS, RESULTS, is_predictions, read_object
+from ..hub_spefe import TRAINING_CLIPS
 from ..output import write_json
 from ..training.checkpoints import checkpoint_folders
-from ..training.folder import PREDICTIONS, RESULTS
 from ..training.run import run_training
 from ..training.settings import differences
 from .variants import Variant
@@ -52,7 +55,10 @@ class StudyRun:
     @property
     def workplace(self) -> Path:
         """Named for the identity, so whatever is found in it belongs to this very run."""
-        digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
+        identity = dict(self.identity)
+        if 0 < identity.get("frozen_share", 0) < 1:  # the inverse of `read_recipe`, which keeps stored names
+            identity["frozen_layers"] = identity.pop("frozen_share")
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         return self.path.with_suffix(f".unfinished-{digest[:12]}")
 
     def _workplaces(self) -> list[Path]:
@@ -62,6 +68,11 @@ class StudyRun:
         """The record, or None if the run has to be trained. Raises if that would destroy a different run."""
         if self.path.exists() and (record := self._read()):
             return record
+        stored, predictions = read_object(self.path), self.path.with_suffix(".csv")
+        if stored and "identity" not in stored:
+            raise FileExistsError(f"{self.path} is not a study's record. Move it.")
+        if predictions.exists() and not is_predictions(predictions):
+            raise FileExistsError(f"{predictions} is not a study's predictions. Move it.")
         for other in self._workplaces():
             if other != self.workplace and checkpoint_folders(other) and not self.overwrite:
                 raise FileExistsError(f"{other} is an unfinished run with other settings or data. {_REMEDY}")
@@ -118,25 +129,36 @@ class StudyRun:
             shutil.rmtree(workplace)
             raise ValueError("The data changed while the study ran. Restore it, or start the study anew.")
 
-        # Scores in the data's order, which the hash vouches for. Without ids or labels, a record can be
-        # published where the data cannot.
-        scores: dict[str, list[float]] = {}
+        # Scores in the data's order, which the hash vouches for, with None for a training clip. Without ids
+        # or labels, a record can be published where the data cannot.
+        seen = {name: np.zeros(len(split), dtype=bool) for name, split in self.splits.items()}
+        if "training_clips_left_out" in record["data"]:
+            known = TrainingClips.from_bytes((workplace / TRAINING_CLIPS).read_bytes(), workplace)
+            seen = {name: known.find(split) for name, split in self.splits.items()}
+        if name := next((name for name in seen if seen[name].all()), None):
+            raise ValueError(f"Every {name} clip is also a training clip. Give that split other clips.")
         with (workplace / PREDICTIONS).open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):
-                values = (float(value) for column, value in row.items() if column.startswith("score"))
-                scores.setdefault(row["split"], []).extend(values)
+            rows = list(csv.DictReader(file))
+        columns, scores = [column for column in rows[0] if column.startswith("score")], {}
+        for name in self.splits:
+            scored = (row for row in rows if row["split"] == name)
+            clips = [None if is_seen else next(scored) for is_seen in seen[name]]
+            scores[name] = [float(clip[column]) if clip else None for clip in clips for column in columns]
+        record = {key: value for key, value in record.items() if key != "test" or "test" in self.splits}
         record |= {"format_version": FORMAT_VERSION, "identity": self.identity, "scores": scores}
         if self.missing_input:
-            record["missing_input"] = self._score_missing_input(record["validation"])
+            record["missing_input"] = self._score_missing_input(record["validation"], seen)
         shutil.copyfile(workplace / PREDICTIONS, self.path.with_suffix(".csv"))
         write_json(record, self.path)
         return record
 
-    def _score_missing_input(self, metrics: Iterable[str]) -> dict[str, Any]:
+    def _score_missing_input(self, metrics: Iterable[str], seen: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """For each split, the means over the ten rates. The variants of one seed lose the same tokens."""
         pipe, scored = load_pipeline(self.workplace), {}
         for name, split in self.splits.items():
-            *rates, mean = measure_robustness(pipe, split, seed=self.seed, missing_only=True, progress=False)
+            *rates, mean = measure_robustness(
+                pipe, without(split, seen[name]), seed=self.seed, missing_only=True, progress=False
+            )
             scored[name] = {key: mean[key] for key in (*metrics, "clips")}
             scored[name]["mae_by_rate"] = [row["mae"] for row in rates]
         return scored

@@ -131,7 +131,7 @@ def run_study(
             )
             del records[variant.name]
 
-    table = format_study(plan, scored, variants[0], records, left_out, missing_input)
+    table = format_study(plan, scored, data["train"], variants[0], records, left_out, missing_input)
     table_file.write_text(f"{_MARK}\n{table}", encoding="utf-8")
     logger.info("Wrote %s", table_file)
     return table

@@ -10,6 +10,7 @@ from ..data import source_info
 from ..evaluation.intervals import MIN_GROUPS, difference_intervals, read_groups
 from ..evaluation.metrics import sentiment_metrics
 from ..evaluation.scoring import read_labels
+from ..evaluation.training_clips import TrainingClips
 from ..evaluation.wording import describe_features, excludes_zero, format_interval, format_value, metric_title
 from ..training.settings import recipe
 from .definition import Study
@@ -66,18 +67,27 @@ def _missing_input(split: str, records: Records) -> list[str]:
     ]
 
 
-def _section(split: str, dataset: Any, config: Any, records: Records, control: str) -> list[str]:
+def _section(
+    split: str, dataset: Any, seen: np.ndarray, config: Any, records: Records, control: str
+) -> list[str]:
     labels, groups = read_labels(dataset, config), read_groups(dataset)
     scores = {
         name: np.array([run["scores"][split] for run in runs], dtype=np.float32).reshape(-1, *labels.shape)
         for name, runs in records.items()
     }  # each (seeds, clips, outputs)
+    # A variant that starts from a checkpoint may have further training clips. All are compared on the same.
+    seen = seen | np.isnan(list(scores.values())).any((0, 1, 3))
+    if seen.all():
+        raise ValueError(f"Every {split} clip is also a training clip. Give that split other clips.")
+    labels, groups = labels[~seen], np.array(groups)[~seen].tolist()
+    scores = {name: runs[:, ~seen] for name, runs in scores.items()}
     metrics = {name: [sentiment_metrics(run, labels) for run in runs] for name, runs in scores.items()}
     columns = _columns(metrics[control][0])
     values = {name: {key: [run[key] for run in runs] for key in columns} for name, runs in metrics.items()}
     parts = [
         f"## {split.capitalize()}",
         f"Clips: {len(labels):,}. Videos or speakers: {len(set(groups)):,}."
+        + f" Training clips left out: {seen.sum():,}." * bool(seen.any())
         + " Each run's epoch was chosen on this split." * (split == "validation"),
         _table(
             "Variant",
@@ -117,6 +127,7 @@ def _section(split: str, dataset: Any, config: Any, records: Records, control: s
 def format_study(
     study: Study,
     data: Mapping[str, Any],
+    train: Any,
     control: Variant,
     records: Records,
     left_out: Mapping[str, str],
@@ -141,8 +152,9 @@ def format_study(
         "Cells are the mean ± the standard deviation over seeds. " * (len(study.seeds) > 1)
         + "Accuracy and F1 are in percent.",
     ]
+    known = TrainingClips().add(train)
     for split, dataset in data.items():
-        parts += _section(split, dataset, control.config, records, study.control)
+        parts += _section(split, dataset, known.find(dataset), control.config, records, study.control)
         parts += _missing_input(split, records) if missing_input else []
     if left_out:
         parts += ["## Left out", "\n".join(f"- {_text(f'{name} {why}')}." for name, why in left_out.items())]

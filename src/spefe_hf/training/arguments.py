@@ -18,14 +18,16 @@ class SpefeTrainingArguments(TrainingArguments):
         head_learning_rate: For the new layers. None uses `learning_rate`.
         early_stopping_patience: Stop after this many evaluations without a better one. 0 never stops early.
         freeze_embeddings: Leave the encoder's embeddings as they are.
-        frozen_layers: Leave this many of the encoder's lowest layers as they are. Below 1, this share.
+        frozen_layers: Leave this many of the encoder's lowest layers as they are.
+        frozen_share: Or this share of them, from 0 to 1.
         bf16: None chooses bf16 where the hardware has it, fp16 on an older GPU, and otherwise float32.
     """
 
     head_learning_rate: float | None = None
     early_stopping_patience: int = 0
     freeze_embeddings: bool = False
-    frozen_layers: float = 0
+    frozen_layers: int = 0
+    frozen_share: float = 0
 
     learning_rate: float = 3e-5
     bf16: bool | None = None  # type: ignore[assignment]
@@ -42,13 +44,20 @@ class SpefeTrainingArguments(TrainingArguments):
     label_names: list[str] | None = field(default_factory=lambda: ["labels"])
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "head_learning_rate", "early_stopping_patience", "frozen_layers"):
+        for name in ("learning_rate", "head_learning_rate", "early_stopping_patience"):
             if not (getattr(self, name) or 0) >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {getattr(self, name)}.")
-        if self.frozen_layers > 1 and self.frozen_layers % 1:
+        if not isinstance(self.frozen_layers, int) or self.frozen_layers < 0:
             raise ValueError(
-                f"frozen_layers must be a whole number or a share below 1, not {self.frozen_layers}."
+                f"frozen_layers is a count, such as 6, not {self.frozen_layers}. "
+                "For a share of the layers, give frozen_share."
             )
+        if not 0 <= self.frozen_share <= 1:
+            raise ValueError(
+                f"frozen_share must be in [0, 1], not {self.frozen_share}. Or give frozen_layers."
+            )
+        if self.frozen_layers and self.frozen_share:
+            raise ValueError("Give frozen_layers or frozen_share, not both.")
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")

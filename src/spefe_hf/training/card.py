@@ -7,7 +7,10 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from ..common_spefe import describe_dataset
 from ..configuration_spefe import SpefeConfig
+from ..data.splits import BENCHMARKS, standard_folds
+from ..figures_spefe import CARD, model_digest, stamp
 
 _TEMPLATE = str(Path(__file__).with_name("card_template.md"))
 _TAGS = ["multimodal-sentiment", "sentiment-analysis", "spefe", "custom_code"]
@@ -19,6 +22,21 @@ def _plain(value: Any) -> str:
     return re.sub(r"[^\w .,/+-]", "_", str(value))
 
 
+def data_name(train: Any, validation: Any) -> str | None:
+    """A Trainer's data. A description outlives edits to a dataset, so a benchmark's name is checked."""
+    name = describe_dataset(train).get("name")
+    for split, dataset in {"train": train, "validation": validation}.items():
+        if dataset is None:
+            continue
+        if describe_dataset(dataset).get("name") != name:
+            return None
+        if name in BENCHMARKS:
+            groups = dataset["group"][:] if "group" in dataset.column_names else [""]
+            if any(standard_folds(name).get(group) != split for group in groups):
+                return None
+    return name
+
+
 def project_card() -> str:
     """The text of `model_card.md`."""
     data = ModelCardData(language="en", library_name="transformers", license="apache-2.0", tags=_TAGS)
@@ -26,14 +44,14 @@ def project_card() -> str:
 
 
 def write_model_card(
-    folder: Path, config: SpefeConfig, results: Mapping[str, Any], repo_id: str | None
+    folder: Path, name: str, config: SpefeConfig, results: Mapping[str, Any], repo_id: str | None
 ) -> None:
-    """Write README.md from results in the form of results.json."""
+    """Write README.md for the model that is saved in `folder`, from results in the form of results.json."""
     source = results["data"]
     dataset = _BENCHMARKS.get(source["name"], _plain(source["name"] or "a private dataset"))
     dataset += " (synthetic)" if source["synthetic"] else ""
     splits = {split: results[split] for split in ("validation", "test") if results.get(split)}
-    name = _plain(folder.absolute().name)
+    name = _plain(name)
     data = ModelCardData(
         model_name=name,
         library_name="transformers",
@@ -59,6 +77,8 @@ def write_model_card(
     run = {
         "name": name,
         "dataset": dataset,
+        "benchmark": source["name"] if source["name"] in _BENCHMARKS else None,
+        "left_out": sum(source.get("training_clips_left_out", {}).values()),
         "synthetic": source["synthetic"],
         "backbone": config.backbone_name,
         "outputs": [_plain(label) for label in (config.id2label or {}).values()],
@@ -76,4 +96,5 @@ def write_model_card(
             if value is not None
         },
     }
-    ModelCard.from_template(data, _TEMPLATE, run=run, repo=repo_id or name).save(folder / "README.md")
+    card = ModelCard.from_template(data, _TEMPLATE, run=run, repo=repo_id or name)
+    (folder / CARD).write_bytes(stamp(f"{card}\n", model_digest(folder)).encode())

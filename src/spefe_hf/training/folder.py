@@ -1,65 +1,143 @@
-"""A run's output folder: whether it may be written to, and what marks the run as started or finished."""
+"""A run's output folder: who may write to it, and what marks the run as started or finished."""
 
-import json
+import re
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..output import write_json
-from .checkpoints import checkpoint_folders
-from .files import model_files
+from accelerate.utils import broadcast_object_list
+from safetensors import SafetensorError
+
+from ..figures_spefe import CARD, PREDICTIONS, RESULTS, is_generated, read_card, read_object, result_files
+from ..output import exclusive, write_json
+from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint
+from .files import holds_model, model_files
 from .settings import DEFAULTS, TRAINER_FIELDS, differences, select
 
 STARTED = "unfinished-run.json"  # what is being trained; there from the start until the results are
-RESULTS = "results.json"
-PREDICTIONS = "predictions.csv"
+_DRAFT = ".unfinished-model"  # the new model, until it is whole and scored
+_REMEDY = "another --output_dir, or pass --overwrite_output_dir."
 
 
-def _run_files(folder: Path) -> list[Path]:
-    named = [folder / name for name in (RESULTS, PREDICTIONS, STARTED, "README.md")]
-    return [path for path in named if path.exists()] + model_files(folder) + checkpoint_folders(folder)
+def _is_started(folder: Path) -> bool:
+    return {"data", "processes"} <= read_object(folder / STARTED).keys()
 
 
-def refuse_finished(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"The output_dir {folder} is a file. Choose a folder.")
-    if (folder / RESULTS).exists() and not overwrite:
+def _own_files(folder: Path) -> list[Path]:
+    """What an earlier model left, its results first. Raises if anything else is where a run writes."""
+    started = _is_started(folder)
+    own = result_files(folder)
+    own += [folder / CARD] if is_generated(read_card(folder / CARD)) else []
+    if holds_model(folder) or (started and not read_object(folder / "config.json")):
+        own += model_files(folder)
+    in_the_way = [folder / name for name in (CARD, RESULTS, PREDICTIONS)] + model_files(folder)
+    if not started:
+        in_the_way += [
+            folder / STARTED,
+            *(path for path in checkpoint_folders(folder) if not holds_model(path)),
+        ]
+    if others := [path.name for path in in_the_way if path.exists() and path not in own]:
         raise FileExistsError(
-            f"{folder} holds a finished run. Choose another --output_dir, or pass --overwrite_output_dir."
+            f"{folder} holds {', '.join(others)}, which SPEFE did not write or which you edited, and a run "
+            "would replace that. Move it, or choose another --output_dir."
         )
+    return own
 
 
-def may_resume(folder: Path, identity: dict[str, Any], overwrite: bool) -> bool:
-    """True if the folder holds this very run, unfinished. Raises if it holds anything that would be lost."""
-    refuse_finished(folder, overwrite)
-    if (folder / STARTED).exists() and not (folder / RESULTS).exists():
-        started = json.loads((folder / STARTED).read_bytes())
+def _may_resume(folder: Path, identity: dict[str, Any], overwrite: bool) -> bool:
+    if folder / RESULTS in result_files(folder) and not overwrite:
+        raise FileExistsError(f"{folder} holds a finished run. Choose {_REMEDY}")
+    earlier = _own_files(folder) + checkpoint_folders(folder)
+    if _is_started(folder):
         # Only the Trainer's defaults are fixed: a model's follow the data and the backbone.
-        changed = differences(started, identity, select(DEFAULTS, TRAINER_FIELDS))
+        changed = differences(read_object(folder / STARTED), identity, select(DEFAULTS, TRAINER_FIELDS))
         if changed and checkpoint_folders(folder) and not overwrite:
             raise FileExistsError(
                 f"{folder} holds an unfinished run that differs in {', '.join(changed)}. Resume it with its "
-                "own command, choose another --output_dir, or pass --overwrite_output_dir."
+                f"own command, choose {_REMEDY}"
             )
         return not changed
-    if (files := _run_files(folder)) and not overwrite:
-        raise FileExistsError(
-            f"{folder} already holds {files[0].name}. "
-            "Choose another --output_dir, or pass --overwrite_output_dir."
-        )
+    if earlier and not overwrite:
+        raise FileExistsError(f"{folder} already holds {earlier[0].name}. Choose {_REMEDY}")
     return False
 
 
-def start(folder: Path, identity: dict[str, Any]) -> None:
-    """Remove an earlier run's files, and nothing else."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in _run_files(folder):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    write_json(identity, folder / STARTED)
+@contextmanager
+def claim(folder: Path, identity: dict[str, Any], overwrite: bool, is_main: bool) -> Iterator[bool]:
+    """Hold the folder against other runs. Gives True if it holds this very run, unfinished.
+
+    The main process looks, and every process gets its answer or its refusal.
+    """
+    with ExitStack() as held:
+        answer: Any = None
+        if is_main:
+            try:
+                held.enter_context(exclusive(folder))
+                answer = _may_resume(folder, identity, overwrite)
+            except OSError as error:
+                answer = error
+        (answer,) = broadcast_object_list([answer])
+        if isinstance(answer, OSError):
+            raise answer
+        yield answer
 
 
-def finish(folder: Path, results: dict[str, Any]) -> None:
-    write_json(results, folder / RESULTS)
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Give a failed write one line. Each library has its own error for it, and none names the folder."""
+    try:
+        yield
+    except Exception as error:
+        in_torch = re.search("PytorchStreamWriter|unexpected pos|iostream", str(error))
+        failed = isinstance(error, SafetensorError) and "I/O" in str(error)
+        if not (in_torch or failed or "os error" in str(error) or getattr(error, "errno", None)):
+            raise
+        free = shutil.disk_usage(folder).free // 10**6
+        cause = "a file could not be written whole" if in_torch else getattr(error, "strerror", None) or error
+        raise OSError(
+            f"Cannot write to {folder}, which has {free:,} MB free: {cause}. Make room, and repeat the "
+            "command: the run resumes from its last whole checkpoint."
+        ) from error
+
+
+def start(folder: Path, identity: dict[str, Any], *, at_any_cost: bool) -> None:
+    """Mark the folder as this run's. Where that would cost another run's checkpoints, it can wait."""
+    if read_object(folder / STARTED) == identity or (last_checkpoint(folder) and not at_any_cost):
+        return
+    with writing(folder):
+        for checkpoint in checkpoint_folders(folder):
+            remove_checkpoint(checkpoint)
+        write_json(identity, folder / STARTED)
+
+
+@contextmanager
+def draft(folder: Path) -> Iterator[Path]:
+    """A place for the new model's files, so that an earlier model lasts until `finish`."""
+    path = folder / _DRAFT
+    shutil.rmtree(path, ignore_errors=True)
+    try:
+        with writing(folder):
+            path.mkdir()
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def finish(folder: Path) -> None:
+    """Put the draft in the place of an earlier model. The results go first and come last."""
+    new = sorted((folder / _DRAFT).iterdir(), key=lambda file: file.name == RESULTS)
+    old = _own_files(folder)
+    for file in new:
+        if (folder / file.name).exists() and folder / file.name not in old:
+            raise FileExistsError(
+                f"{folder / file.name} is in the model's way. Move it, and repeat the command."
+            )
+    for file in old:
+        file.unlink()
+    for file in new:
+        file.replace(folder / file.name)
     for checkpoint in checkpoint_folders(folder):
-        shutil.rmtree(checkpoint)
+        remove_checkpoint(checkpoint)
     (folder / STARTED).unlink()

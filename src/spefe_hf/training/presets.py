@@ -44,7 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 2e-5,
         "head_learning_rate": 1e-4,
         "num_train_epochs": 4,
-        "frozen_layers": 0.33,  # 8 of 24; a share, so that it suits another backbone too
+        "frozen_share": 0.33,  # 8 of 24
     },
     "fast": _BASE
     | {
@@ -67,15 +67,14 @@ def run_settings(preset: str, dataset_name: str | None, given: Mapping[str, Any]
     refuse_unknown([preset], PRESETS, "preset")
     if "resume_from_checkpoint" in given:
         raise ValueError("An unfinished run resumes by itself. Leave resume_from_checkpoint out.")
+    own = dict(PRESETS[preset])
+    if "frozen_layers" in given:
+        own.pop("frozen_share", None)
     if given.get("from_checkpoint"):
         if "backbone" in given:
             raise ValueError("Give a backbone or from_checkpoint, not both.")
-        return select(PRESETS[preset], TRAINER_FIELDS) | dict(given)
+        return select(own, TRAINER_FIELDS) | dict(given)
     if given.get("replace_features"):
         raise ValueError("replace_features needs from_checkpoint.")
     # The paper's best alpha depends on the dataset.
-    return (
-        PRESETS[preset]
-        | ({"alpha": 0.3} if (preset, dataset_name) == ("paper", "mosei") else {})
-        | dict(given)
-    )
+    return own | ({"alpha": 0.3} if (preset, dataset_name) == ("paper", "mosei") else {}) | dict(given)

@@ -1,5 +1,6 @@
 """One training run, from a data source to a model folder with its results."""
 
+import functools
 import itertools
 import json
 import logging
@@ -16,11 +17,14 @@ from transformers import TrainerState, set_seed
 
 from ..data import dataset_hash, load_sentiment_dataset, source_info
 from ..evaluation.scoring import load_pipeline, score_split
-from ..output import write_csv
+from ..evaluation.training_clips import TrainingClips
+from ..figures_spefe import PREDICTIONS, RESULTS
+from ..output import write_csv, write_json
 from . import folder
 from .arguments import SpefeTrainingArguments
 from .building import build
 from .card import write_model_card
+from .checkpoints import checkpoint_folders
 from .hub import push_model
 from .presets import choose_preset, run_settings
 from .settings import MODEL_FIELDS, TRAINER_FIELDS, check_names, recipe, select
@@ -47,7 +51,7 @@ def _recorded(settings: Mapping[str, Any], output: Path) -> dict[str, Any]:
     recorded = recipe(settings)
     for key in ("backbone", "from_checkpoint"):
         if key in recorded and (start := Path(recorded[key]).resolve()).exists():
-            if start == output.resolve():
+            if start in (output.resolve(), *checkpoint_folders(output.resolve())):
                 raise ValueError(f"Training into {output} would destroy the model that it starts from.")
             recorded[key] = start.name
     return json.loads(json.dumps(recorded, default=str))
@@ -67,15 +71,31 @@ def _history(state: TrainerState) -> dict[str, Any]:
     }
 
 
-def _score_saved(output: Path, splits: Mapping[str, Any], args: SpefeTrainingArguments) -> dict[str, Any]:
-    """Each split's metrics, from the saved folder and in float32: what a user who loads it will get."""
-    pipe = load_pipeline(output, dtype=torch.float32, device=args.device)
-    scored = [
-        score_split(pipe, split, name, progress=not args.disable_tqdm) for name, split in splits.items()
-    ]
-    with (output / folder.PREDICTIONS).open("w", encoding="utf-8", newline="") as file:
+def _save_and_score(
+    trainer: SpefeTrainer, draft: Path, splits: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """Each split's metrics, and the number of training clips that they leave out.
+
+    They come from the saved folder and in float32: what a user who loads it will get.
+    """
+    with folder.writing(draft.parent):
+        trainer.model.save_pretrained(draft)
+        trainer.processing_class.save_pretrained(draft)
+    trainer.accelerator.free_memory()
+    trainer.optimizer = trainer.lr_scheduler = None
+    pipe, progress = (
+        load_pipeline(draft, dtype=torch.float32, device=trainer.args.device),
+        not trainer.args.disable_tqdm,
+    )
+    known, scored, metrics, left_out = TrainingClips.of(pipe.model), [], {}, {}
+    for name, split in splits.items():
+        seen = known.find(split)
+        scored.append(score_split(pipe, split, name, progress, with_training_clips=bool(seen.all())))
+        metrics[name] = dict.fromkeys(scored[-1].metrics) if seen.all() else scored[-1].metrics
+        left_out[name] = int(seen.sum())
+    with folder.writing(draft.parent), (draft / PREDICTIONS).open("w", encoding="utf-8", newline="") as file:
         write_csv(itertools.chain.from_iterable(split.rows() for split in scored), file)
-    return {split.name: split.metrics for split in scored}
+    return metrics, left_out
 
 
 def run_training(
@@ -117,51 +137,59 @@ def run_training(
     args = SpefeTrainingArguments(output_dir=str(output), **select(settings, TRAINER_FIELDS))
     recorded = _recorded(settings, output)
     identity = recorded | {"data": data_hash, "processes": args.world_size}
-    resume = folder.may_resume(output, identity, overwrite_output_dir)
+    is_main = args.process_index == 0
 
-    set_seed(args.seed)
-    model, processor = build(data["train"], settings)
-    model.config.data_sha256 = data_hash
-    trainer = SpefeTrainer(
-        model, args, processing_class=processor, train_dataset=data["train"], eval_dataset=data["validation"]
-    )
-    # Everything that can be refused has been by now, so an earlier run is never removed for nothing.
-    trainer.accelerator.wait_for_everyone()
-    if not resume and args.should_save:
-        folder.start(output, identity)
-    trainer.accelerator.wait_for_everyone()
-    if trainer.is_world_process_zero():
-        what = f"{len(data['train'])} {'synthetic ' * source['synthetic']}clips of {source['name']}"
-        logger.info("Training %s on %s (%s, %s)", preset, what, args.device, _hardware(args)["precision"])
-    trainer.train(resume_from_checkpoint=True)
-    trainer.accelerator.wait_for_everyone()
-    if not trainer.is_world_process_zero():
-        return None
+    with folder.claim(output, identity, overwrite_output_dir, is_main) as resume:
+        set_seed(args.seed)
+        model, processor = build(data["train"], settings)
+        model.training_clips = TrainingClips.of(model).to_bytes()  # while the config names the earlier data
+        model.config.data_sha256 = data_hash
+        trainer = SpefeTrainer(
+            model,
+            args,
+            processing_class=processor,
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        if is_main:
+            what = f"{len(data['train'])} {'synthetic ' * source['synthetic']}clips of {source['name']}"
+            logger.info("Training %s on %s (%s, %s)", preset, what, args.device, _hardware(args)["precision"])
+        if is_main and not resume:
+            folder.start(output, identity, at_any_cost=False)
+            trainer.before_checkpoint = functools.partial(folder.start, output, identity, at_any_cost=True)
+        trainer.accelerator.wait_for_everyone()
+        trainer.train(resume_from_checkpoint=resume)
+        trainer.accelerator.wait_for_everyone()
+        if not is_main:
+            return None
 
-    model.save_pretrained(output)
-    processor.save_pretrained(output)
-    trainer.accelerator.free_memory()
-    trainer.optimizer = trainer.lr_scheduler = None
-    results = _score_saved(output, {split: data[split] for split in scored}, args) | {
-        "preset": preset,
-        "seed": args.seed,
-        "settings": recorded
-        | {name: getattr(model.config, name) for name in sorted(MODEL_FIELDS)}
-        | {"per_device_train_batch_size": args.per_device_train_batch_size},
-        "data": {key: source[key] for key in ("name", "synthetic", "feature_set")}
-        | {"sha256": data_hash, "clips": data.num_rows, "cut_training_texts": trainer.cut_texts},
-        **_history(trainer.state),
-        "hardware": _hardware(args),
-        "seconds": round(time.perf_counter() - began, 1),
-        "versions": {name: version(name) for name in _LIBRARIES},
-    }
-    write_model_card(output, model.config, results, trainer.hub_model_id)
-    folder.finish(output, results)
-    if args.push_to_hub:
-        hub: dict[str, Any] = {
-            "token": args.hub_token,
-            "private": args.hub_private_repo,
-            "revision": args.hub_revision,
-        }
-        logger.info("Pushed to %s", push_model(output, trainer.hub_model_id, **hub).repo_url)
+        with folder.draft(output) as draft:
+            metrics, left_out = _save_and_score(trainer, draft, {name: data[name] for name in scored})
+            results = metrics | {
+                "preset": preset,
+                "seed": args.seed,
+                "settings": recorded
+                | {name: getattr(model.config, name) for name in sorted(MODEL_FIELDS)}
+                | {"per_device_train_batch_size": args.per_device_train_batch_size},
+                "data": {key: source[key] for key in ("name", "synthetic", "feature_set")}
+                | {"sha256": data_hash, "clips": data.num_rows, "cut_training_texts": trainer.cut_texts}
+                | {"training_clips_left_out": left_out},
+                **_history(trainer.state),
+                "hardware": _hardware(args),
+                "seconds": round(time.perf_counter() - began, 1),
+                "versions": {name: version(name) for name in _LIBRARIES},
+            }
+            with folder.writing(output):
+                write_model_card(draft, output.absolute().name, model.config, results, trainer.hub_model_id)
+                write_json(results, draft / RESULTS)
+            if trainer.before_checkpoint:  # the run may have saved none
+                trainer.before_checkpoint()
+            folder.finish(output)
+        if args.push_to_hub:
+            hub: dict[str, Any] = {
+                "token": args.hub_token,
+                "private": args.hub_private_repo,
+                "revision": args.hub_revision,
+            }
+            logger.info("Pushed to %s", push_model(output, trainer.hub_model_id, **hub).repo_url)
     return results | {"output_dir": str(output)}

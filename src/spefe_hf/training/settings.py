@@ -46,9 +46,15 @@ def recipe(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)}
 
 
+def read_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored recipe in today's names: a `frozen_layers` between 0 and 1 is a share."""
+    is_share = 0 < (stored.get("frozen_layers") or 0) < 1
+    return {"frozen_share" if is_share and key == "frozen_layers" else key: stored[key] for key in stored}
+
+
 def differences(
     first: Mapping[str, Any], second: Mapping[str, Any], defaults: Mapping[str, Any] = DEFAULTS
 ) -> list[str]:
     """A setting that is not named has its default, so a run from before it existed still counts."""
-    first, second = {**defaults, **first}, {**defaults, **second}
+    first, second = {**defaults, **read_recipe(first)}, {**defaults, **second}
     return sorted(key for key in first | second if first.get(key, ...) != second.get(key, ...))

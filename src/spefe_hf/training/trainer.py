@@ -2,12 +2,13 @@
 
 import logging
 import math
-import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader, SequentialSampler
@@ -16,12 +17,15 @@ from transformers.trainer_utils import TrainOutput
 
 from ..evaluation.metrics import sentiment_metrics
 from ..evaluation.scoring import label_column, read_labels
+from ..evaluation.training_clips import TrainingClips, has_rows, without
+from ..figures_spefe import CARD, is_generated, read_card, tensors_digest
 from ..processing_spefe import SpefeProcessor, check_width, describe_dataset
 from .arguments import SpefeTrainingArguments
 from .buffers import lasting_buffers
-from .card import write_model_card
-from .checkpoints import checkpoint_folders, last_checkpoint
+from .card import data_name, write_model_card
+from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint, rotate_checkpoints
 from .cpu import reuse_freed_memory, use_all_cores
+from .folder import writing
 from .hub import open_repository, push_model
 
 logger = logging.getLogger(__name__)
@@ -58,8 +62,9 @@ class SpefeTrainer(Trainer):
 
     Beyond the stock Trainer: the processor collates, the sentiment metrics are computed, each term of the
     loss is logged, a loss that is not finite stops the run, and `train(resume_from_checkpoint=True)` takes
-    the last whole checkpoint, or starts anew if there is none. `SpefeTrainingArguments` adds a learning rate
-    for the new layers, frozen layers and early stopping.
+    the last whole checkpoint, or starts anew if there is none. The model keeps hashes of its training clips,
+    and `evaluate` leaves those out. `SpefeTrainingArguments` adds a learning rate for the new layers, frozen
+    layers and early stopping.
 
     Example:
         >>> trainer = SpefeTrainer(model, SpefeTrainingArguments("runs/mine"), processing_class=processor,
@@ -71,7 +76,9 @@ class SpefeTrainer(Trainer):
     model: Any
     processing_class: Any
     train_dataset: Any
+    eval_dataset: Any
     hub_model_id: Any
+    before_checkpoint: Callable[[], None] | None = None  # called by the process that saves
 
     def __init__(self, model: Any = None, args: TrainingArguments | None = None, **kwargs: Any) -> None:
         processor = kwargs.get("processing_class")
@@ -104,16 +111,23 @@ class SpefeTrainer(Trainer):
         self._term_sums: torch.Tensor | None = None
         self._term_count = 0
         self.cut_texts = 0
+        self._checkpoint_limit: int | None = None
+        self._notices: set[str] = set()
+        self._measured: tuple[str, dict[str, Any]] = ("", {})  # the weights' digest, and their metrics
         for dataset in (self.train_dataset, self.eval_dataset):
             if isinstance(dataset, Dataset):
                 read_labels(dataset, config)
 
     def _freeze(self) -> None:
-        backbone, frozen = self.model.backbone, getattr(self.args, "frozen_layers", 0)
-        count = round(frozen * len(backbone.encoder.layer) if frozen < 1 else frozen)
+        backbone, share = self.model.backbone, getattr(self.args, "frozen_share", 0)
+        count = getattr(self.args, "frozen_layers", 0) or round(share * len(backbone.encoder.layer))
         if count > len(backbone.encoder.layer):
             raise ValueError(f"frozen_layers is {count}, but the encoder has {len(backbone.encoder.layer)}.")
         backbone.encoder.layer[:count].requires_grad_(False)
+        if (count or share) and self.is_world_process_zero():
+            logger.info(
+                "Frozen: the lowest %d of the encoder's %d layers", count, len(backbone.encoder.layer)
+            )
         if getattr(self.args, "freeze_embeddings", False):
             backbone.embeddings.requires_grad_(False)
 
@@ -124,6 +138,54 @@ class SpefeTrainer(Trainer):
         lengths = (len(ids) for batch in batches for ids in self.processing_class.tokenize(batch["text"]))
         return sum(length > self.model.config.max_text_length for length in lengths)
 
+    @property
+    def _spefe(self) -> Any:
+        """The model itself, also under PEFT's wrapper."""
+        return self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+
+    def _remember_training_clips(self) -> None:
+        known = TrainingClips.of(self._spefe)
+        if has_rows(self.train_dataset):
+            known.add(self.train_dataset)
+        else:  # a stream may have no end
+            known.complete, known.missing_data = False, None
+        self._spefe.training_clips = known.to_bytes()
+
+    def _find_training_clips(self, dataset: Any) -> np.ndarray:
+        return TrainingClips.of(self._spefe).find(dataset if has_rows(dataset) else [])
+
+    def _warn_once(self, notice: str) -> None:
+        if notice not in self._notices and self.is_world_process_zero():
+            logger.warning(notice)
+        self._notices.add(notice)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
+        """Without the training clips, unless there are no others: that is taken to be on purpose."""
+        dataset: Any = self.eval_dataset if eval_dataset is None else eval_dataset
+        dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        if not (seen := self._find_training_clips(dataset)).any():
+            return super().get_eval_dataloader(eval_dataset)
+        fate = "These are no held-out figures" if seen.all() else "They are left out"
+        self._warn_once(f"The model is trained on {seen.sum()} of the {len(seen)} clips to evaluate. {fate}.")
+        if isinstance(dataset, Dataset):
+            return super().get_eval_dataloader(dataset if seen.all() else without(dataset, seen))
+        return super().get_eval_dataloader(
+            dataset if seen.all() else [dataset[i] for i in np.flatnonzero(~seen)]
+        )
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
+        if (seen := self._find_training_clips(test_dataset)).any():  # each clip needs its prediction
+            self._warn_once(
+                f"The model is trained on {seen.sum()} of these clips, which flatter the metrics."
+            )
+        return super().get_test_dataloader(test_dataset)
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        metrics = super().evaluate(eval_dataset, *args, **kwargs)
+        if eval_dataset is None and not self.is_in_train:
+            self._measured = (tensors_digest(self.model.named_parameters()), metrics)
+        return metrics
+
     def train(
         self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
     ) -> TrainOutput:
@@ -131,6 +193,7 @@ class SpefeTrainer(Trainer):
             reuse_freed_memory()
             use_all_cores()
         self.cut_texts = self._count_cut_texts()
+        self._remember_training_clips()
         if self.cut_texts and self.is_world_process_zero():
             logger.warning(
                 "%d of %d training texts are longer than max_text_length (%d tokens) and are cut.",
@@ -145,13 +208,26 @@ class SpefeTrainer(Trainer):
                 self.state = state
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or resume_from_checkpoint)
+                self._note_validation()
                 return TrainOutput(state.global_step, math.nan, {})
         in_bf16 = self.args.device.type == "cpu" and self.accelerator.mixed_precision == "bf16"
-        with lasting_buffers(self.model) if in_bf16 and not self.args.torch_compile else nullcontext():
-            output = super().train(resume_from_checkpoint, *args, **kwargs)
+        # The stock rotation deletes whole folders, a user's copy such as checkpoint-5-best among them.
+        self._checkpoint_limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            with lasting_buffers(self.model) if in_bf16 and not self.args.torch_compile else nullcontext():
+                output = super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self.args.save_total_limit = self._checkpoint_limit
         # Accelerate leaves autocast on the model, which would then score unlike its saved copy.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        self._note_validation()
         return output
+
+    def _note_validation(self) -> None:
+        state = self.state
+        step = state.best_global_step if self.args.load_best_model_at_end else state.global_step
+        logged = next((e for e in reversed(state.log_history) if e["step"] == step and "eval_mae" in e), {})
+        self._measured = (tensors_digest(self.model.named_parameters()), logged)
 
     def _find_checkpoint(self) -> str | None:
         run = Path(self.args.output_dir)
@@ -162,7 +238,7 @@ class SpefeTrainer(Trainer):
                 logger.info("Resuming from %s", last)
                 break
             if not (folder / "trainer_state.json").exists() or last is not None:
-                shutil.rmtree(folder)  # broken; left in place, it could displace a whole one
+                remove_checkpoint(folder)  # broken; left in place, it could displace a whole one
         return str(last) if last else None
 
     def _save_rng_state(self, output_dir: str) -> None:
@@ -233,9 +309,16 @@ class SpefeTrainer(Trainer):
                 "Lower the learning rates, and check the scale of the labels."
             )
 
-    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
         self._check_loss()
-        super()._save_checkpoint(*args, **kwargs)
+        run, state = Path(self._get_output_dir(trial)), self.state
+        if self.before_checkpoint and self.args.should_save:
+            self.before_checkpoint()
+        self.accelerator.wait_for_everyone()
+        with writing(run):
+            super()._save_checkpoint(model, trial)
+        if self._checkpoint_limit and self.args.should_save:
+            rotate_checkpoints(run, self._checkpoint_limit, state.global_step, state.best_model_checkpoint)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         self._check_loss()
@@ -263,9 +346,10 @@ class SpefeTrainer(Trainer):
 
     def summary(self) -> dict[str, Any]:
         """What the Trainer knows of its run, in the form of results.json."""
-        state, source = self.state, describe_dataset(self.train_dataset)
-        step = state.best_global_step if self.args.load_best_model_at_end else state.global_step
-        logged = next((e for e in reversed(state.log_history) if e["step"] == step and "eval_mae" in e), {})
+        digest, logged = self._measured
+        seen = self._find_training_clips(self.eval_dataset)
+        if digest != tensors_digest(self.model.named_parameters()) or (seen.any() and seen.all()):
+            logged = {}
         metrics = {
             k.removeprefix("eval_"): v
             for k, v in logged.items()
@@ -276,12 +360,20 @@ class SpefeTrainer(Trainer):
             "validation": {k: v for k, v in metrics.items() if k.startswith(("mae", "corr", "acc", "f1"))},
             "settings": {name: getattr(self.args, name, None) for name in names},
             "seed": self.args.seed,
-            "data": {"name": source.get("name"), "synthetic": source.get("synthetic", False)},
+            "data": {
+                "name": data_name(self.train_dataset, self.eval_dataset),
+                "synthetic": describe_dataset(self.train_dataset).get("synthetic", False),
+                "training_clips_left_out": {"validation": int(seen.sum())},
+            },
         }
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        if self.is_world_process_zero():
-            write_model_card(Path(self.args.output_dir), self.model.config, self.summary(), self.hub_model_id)
+        """Save the model to `output_dir` with its card. A card that a user wrote or edited stays."""
+        folder, summary = Path(self.args.output_dir), self.summary()
+        card = read_card(folder / CARD)
+        self.save_model(_internal_call=True)
+        if self.is_world_process_zero() and (not card or is_generated(card)):
+            write_model_card(folder, folder.absolute().name, self.model.config, summary, self.hub_model_id)
 
     def push_to_hub(  # type: ignore[override]
         self, commit_message: str | None = None, token: str | None = None, revision: str | None = None
@@ -289,7 +381,6 @@ class SpefeTrainer(Trainer):
         """Save the model to `output_dir`, then publish it with its processor, its code and a model card."""
         if self.hub_model_id is None:
             self.init_hf_repo(token)
-        self.save_model(_internal_call=True)
         self.create_model_card()
         if not self.is_world_process_zero():
             return None
@@ -297,6 +388,7 @@ class SpefeTrainer(Trainer):
             self.args.output_dir,
             self.hub_model_id,
             token=token or self.args.hub_token,
+            private=self.args.hub_private_repo,
             revision=revision or self.args.hub_revision,
             commit_message=commit_message,
         )
