@@ -7,9 +7,9 @@ import av
 import numpy as np
 
 from spefe_hf.media.decoding import iter_pictures
-from spefe_hf.media.forced_alignment import spell
 from spefe_hf.media.recognition import BLANK, HOP, LETTERS
 from spefe_hf.media.sound import SAMPLE_RATE, iter_sound
+from spefe_hf.media.spelling import spell
 
 
 def write_media(path, sound=None, pictures=None, times=None, rotation=0, sound_start=0.0, **options):

@@ -19,6 +19,7 @@ from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, recognition, s
 def coded_speech(monkeypatch):
     """No model runs: the sound that `say` makes is heard exactly, and no picture shows a face."""
     monkeypatch.setattr(recognition, "score_letters", hear)
+    monkeypatch.setattr(recognition, "identify", lambda samples: recognition.Identity("English", 1, 0))
     monkeypatch.setattr(speaker, "find_faces", lambda image: [])
 
 

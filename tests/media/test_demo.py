@@ -6,10 +6,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from media_files import hear, silence, write_media
+from media_files import hear, say, silence, write_media
 
 from spefe_command import main
 from spefe_hf.evaluation.scoring import load_pipeline
+from spefe_hf.media import recognition, speaker
 
 gr = pytest.importorskip("gradio", reason="needs the demo extra")
 
@@ -108,6 +109,25 @@ def test_the_page_says_when_voice_and_face_play_no_part(media_model, review):
     assert "from words</p>" in shown
     assert "learnt voice and face from features that cannot be computed here" in shown
     assert "<th>Voice" not in shown
+
+
+def test_the_page_lists_what_was_left_out(media_model, review, tmp_path, monkeypatch):
+    pipe = load_pipeline(media_model())
+    monkeypatch.setattr(speaker, "find_faces", lambda *_: [])
+    assert "no face was found" in demo.show_recording(pipe, str(review))
+    monkeypatch.setattr(recognition, "identify", lambda samples: recognition.Identity("German", 0, 0))
+    shown = demo.show_recording(pipe, str(write_media(tmp_path / "a.wav", say("furchtbar langweilig")[0])))
+    assert "no score" in shown and "the speech is German" in shown
+
+
+def test_a_segment_without_a_score_keeps_its_row(media_model, review, monkeypatch):
+    pipe = load_pipeline(media_model())
+    result = pipe(review, explain=True)
+    result["timeline"][0] = {"start": 0, "end": 1, "text": "<?>", "score": None, "label": None}
+    monkeypatch.setattr(type(pipe), "__call__", lambda *_, **__: result)
+    shown = demo.show_recording(pipe, str(review))
+    assert "&lt;?&gt;</td><td>none" in shown
+    assert shown.count("<rect") == 1
 
 
 def test_a_port_that_cannot_be_had(media_model, capsys):

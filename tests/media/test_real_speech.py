@@ -32,7 +32,7 @@ def test_whisper_writes_only_what_is_said(real_data, tmp_path):
 
 
 @pytest.mark.usefixtures("real_data")  # where the models may be downloaded
-@pytest.mark.parametrize("kind", ["silence", "hiss", "noise", "hum", "tune"])
+@pytest.mark.parametrize("kind", ["silence", "hiss", "noise", "hum", "tune", "chords"])
 def test_sound_without_speech_has_no_words(tmp_path, kind):
     time, random = np.arange(4 * SAMPLE_RATE) / SAMPLE_RATE, np.random.default_rng(0)
     notes = np.repeat(220 * 2 ** (random.integers(0, 12, 16) / 12), SAMPLE_RATE // 4)
@@ -42,5 +42,30 @@ def test_sound_without_speech_has_no_words(tmp_path, kind):
         "noise": random.normal(0, 0.2, len(time)),
         "hum": 0.1 * np.sin(2 * np.pi * 50 * time),
         "tune": sum(np.sin(2 * np.pi * k * notes * time) / k for k in range(1, 6)) * (0.25 - time % 0.25),
+        "chords": sum(np.sin(2 * np.pi * k * 196 * time) for k in (1, 1.26, 1.5, 2)) * (1 - time % 1) / 5,
     }[kind]
-    assert list(iter_segments(write_media(tmp_path / "a.wav", sound))) == []
+    left_out = []
+    assert list(iter_segments(write_media(tmp_path / "a.wav", sound), on_left_out=left_out.append)) == []
+    assert [part.reason for part in left_out] == ([] if kind in ("silence", "hiss") else ["not_speech"])
+
+
+@pytest.fixture
+def sentences(real_data):
+    """The sound and the words of three short clips."""
+    folder = real_data / "clips" / "mosi"
+    table = pd.read_csv(folder / "labels.csv").set_index("path")
+    names = [f"_dI--eQ6qVU_{k}.mp4" for k in (2, 1, 2)]
+    return [read_sound(folder / name) for name in names], [f"{table.text[name]}." for name in names]
+
+
+@pytest.mark.parametrize(("pause", "gain"), [(25, 1), (0.3, 0.02)], ids=["long pauses", "a quiet sentence"])
+@pytest.mark.parametrize("written", [False, True])
+def test_no_sentence_is_lost(sentences, tmp_path, pause, gain, written):
+    (first, second, third), texts = sentences
+    parts = [first, silence(pause), gain * second, silence(pause), third]
+    path, left_out = write_media(tmp_path / "a.wav", np.concatenate(parts)), []
+    segments = list(iter_segments(path, " ".join(texts) if written else None, on_left_out=left_out.append))
+    starts = np.cumsum([0, *map(len, parts)])[::2] / SAMPLE_RATE
+    assert [segment.start for segment in segments] == pytest.approx(starts, abs=0.4)
+    assert "still be a hit" in segments[1].text.lower()
+    assert left_out == []

@@ -1,5 +1,6 @@
 import gc
 import json
+import random
 
 import numpy as np
 import pytest
@@ -42,13 +43,12 @@ def test_a_short_file_scores_as_training_saw_it(pipe, review, tmp_path):
     assert result["score"] != pytest.approx(pipe(WORDS)["score"], abs=1e-3)
 
 
-@pytest.mark.parametrize("outputs", [1, 6])
-def test_a_long_file_gets_the_mean_over_its_words(media_model, review, monkeypatch, outputs):
-    pipe = load_pipeline(media_model(num_labels=outputs), dtype="float32")
-    monkeypatch.setattr(scoring, "MAX_CLIP_WORDS", 6)
-    result = pipe(review)
-    first, second = (np.array(scoring.result_scores(entry)) for entry in result["timeline"])
-    assert scoring.result_scores(result) == pytest.approx((3 * first + 4 * second) / 7)
+@pytest.mark.parametrize("sentences", [18, 19, 60])
+def test_a_long_file_scores_as_its_words_do(media_model, tmp_path, sentences):
+    pipe = load_pipeline(media_model({}), dtype="float32")
+    text = " ".join(random.Random(0).choices(["I loved it, it was very good.", WORDS], k=sentences))
+    result = pipe({"media": write_media(tmp_path / "a.wav", say(text)[0]), "text": text})
+    assert result["score"] == pytest.approx(pipe(text)["score"], abs=1e-6)
 
 
 def test_six_emotions(media_model, review, tmp_path):
@@ -94,9 +94,13 @@ def test_a_model_without_a_face_stream_opens_no_picture(media_model, review, mon
     assert load_pipeline(media_model(video_dim=None))(review)["modalities"] == ["text", "audio"]
 
 
-def test_only_what_was_used_is_named(pipe, review, tmp_path, monkeypatch):
+def test_only_what_was_used_is_named(pipe, review, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(speaker, "find_faces", lambda image: [])
-    assert pipe(review)["modalities"] == ["text", "audio"]
+    result = pipe(review)
+    assert result["modalities"] == ["text", "audio"]
+    first, last = result["timeline"]
+    assert result["left_out"] == [{"start": first["start"], "end": last["end"], "reason": "no_face"}]
+    assert "no face was found" in caplog.text
     sound = write_media(tmp_path / "a.wav", say("good")[0])
     assert pipe({"media": sound, "text": "good"})["modalities"] == ["text", "audio"]
 
@@ -114,18 +118,22 @@ def test_wrong_types_are_named(pipe, clip):
         pipe(clip)
 
 
-def test_features_are_let_go_as_a_recording_goes_on(pipe, monkeypatch):
-    held = []
+def test_past_a_clips_limit_the_score_comes_from_all_through_the_recording(pipe, monkeypatch):
+    held, joined, join = [], [], scoring.join_segments
 
     def segments(*_, **__):
-        words = tuple(Word("good", k, k + 1) for k in range(10))
-        for _ in range(200):
-            yield Segment(words, np.zeros((10, 21)), None)
+        for k in range(200):
+            yield Segment((Word("good", k, k + 1),) * 10, np.zeros((10, 21)), None)
         held.append(sum(type(thing) is Segment for thing in gc.get_objects()))
 
     monkeypatch.setattr(scoring, "iter_segments", segments)
-    assert len(pipe({"media": "long.wav"})["timeline"]) == 200
-    assert held[0] < 20
+    monkeypatch.setattr(scoring, "join_segments", lambda parts: joined.extend(parts) or join(parts))
+    monkeypatch.setattr(scoring, "MAX_TOKENS", 205)
+    result = pipe({"media": "long.wav"})
+    assert len(result["timeline"]) == 200
+    assert result["score"] is not None
+    assert len(joined) == 20 and held[0] < 25
+    assert 0 < np.diff([-1, *(segment.start for segment in joined), 200]).max() < 25
 
 
 def test_the_predict_command(media_model, review, tmp_path, capsys):

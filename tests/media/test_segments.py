@@ -11,8 +11,8 @@ from media_files import grey_pictures, hear, say, silence, write_media
 
 from spefe_hf.media import AUDIO_WIDTH, VIDEO_WIDTH, Word, iter_segments, recognition, speaker
 from spefe_hf.media.face_model import Face
-from spefe_hf.media.forced_alignment import align, spell
-from spefe_hf.media.segments import MAX_WORDS, split_words
+from spefe_hf.media.forced_alignment import align
+from spefe_hf.media.spelling import spell
 
 pytestmark = pytest.mark.usefixtures("coded_speech")
 
@@ -32,12 +32,12 @@ def assert_timed(segments, expected):
     np.testing.assert_allclose([word[1:] for word in words], [word[1:] for word in expected], atol=0.1)
 
 
-def test_cuts_at_sentence_ends_and_pauses(tmp_path):
+def test_cuts_at_sentence_ends(tmp_path):
     script = "Mr. Bean was great! I paid $5 _ and left"
     sound, words = say(script)
     path = write_media(tmp_path / "a.mkv", sound, grey_pictures(150))
     segments = list(iter_segments(path, script.replace("_", "")))
-    assert [segment.text for segment in segments] == ["Mr. Bean was great!", "I paid $5", "and left"]
+    assert [segment.text for segment in segments] == ["Mr. Bean was great!", "I paid $5 and left"]
     assert_timed(segments, words)
     for segment in segments:
         assert segment.audio.shape == (len(segment.words), AUDIO_WIDTH)
@@ -172,13 +172,3 @@ def test_every_word_gets_some_time_in_order(words, cut):
         assert (starts < ends).all()
         assert (np.diff(starts) >= 0).all()
         assert alignment.fits()
-
-
-@settings(derandomize=True, max_examples=30, deadline=None)
-@given(st.lists(st.tuples(st.sampled_from(["a"] * 30 + ["a.", "-"]), st.floats(0, 0.72)), min_size=60))
-def test_splitting_keeps_every_word(items):
-    starts = np.cumsum([gap + 0.2 for _, gap in items])
-    words = [(Word(text, start, start + 0.2), None) for (text, _), start in zip(items, starts, strict=True)]
-    runs = list(split_words(words))
-    assert [word for run in runs for word in run] == words
-    assert all(0 < len(run) <= MAX_WORDS for run in runs)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spefe_hf.media.forced_alignment import spell
+from spefe_hf.media.spelling import spell
 from spefe_hf.media.transcripts import Cue, ends_sentence, read_transcript
 
 SRT = """1

@@ -12,6 +12,7 @@ from typing import Any
 import gradio as gr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..media.left_out import LeftOut
 from ..pipeline_spefe import SpefePipeline
 from ..scoring.recordings import usable_modalities
 
@@ -103,11 +104,14 @@ def show_recording(pipe: SpefePipeline, path: str | None, words: str | None = No
         result = pipe({"media": Path(path), "text": words}, explain=True)
     except (ValueError, OSError) as error:
         return _render("message", text=str(error).replace(str(path), Path(path).name))
-    if not result["timeline"]:
-        return _render("message", text="No English speech was heard, so there is no score.")
+    left_out = [LeftOut(**part) for part in result["left_out"]]
+    if result["score"] is None:
+        return _render(
+            "unscored", text="No English speech was heard, so there is no score.", left_out=left_out
+        )
     usable = usable_modalities(pipe)
     foreign = [name for name in pipe.model.config.modalities if name not in usable]
-    return _render("scores", result=result, segments=result["timeline"], foreign=foreign)
+    return _render("scores", result=result, segments=result["timeline"], foreign=foreign, left_out=left_out)
 
 
 def show_sentence(pipe: SpefePipeline, sentence: str | None) -> str:
@@ -117,7 +121,9 @@ def show_sentence(pipe: SpefePipeline, sentence: str | None) -> str:
         result = pipe(sentence, explain=True)
     except ValueError as error:
         return _render("message", text=str(error))
-    return _render("scores", result=result, segments=[result], foreign=[])
+    if result["score"] is None:
+        return _render("message", text="The sentence has no word that the model knows, so there is no score.")
+    return _render("scores", result=result, segments=[result], foreign=[], left_out=[])
 
 
 def _render(macro: str, **values: Any) -> str:

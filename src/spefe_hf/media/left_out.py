@@ -21,7 +21,7 @@ class LeftOut(NamedTuple):
     end: float
     reason: Reason
     language: str | None = None  # its English name, for "not_english"
-    track: int | None = None  # the file's first audio track is 1, for "other_track"
+    track: int | None = None  # the file's first audio track is 1; given where it has several
 
     def __str__(self) -> str:
         what = (

@@ -2,13 +2,14 @@
 
 import threading
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 from ..precision_spefe import has_fast_bf16
 from .errors import ModelUnavailableError
@@ -44,21 +45,54 @@ def score_letters(samples: np.ndarray) -> np.ndarray:
     return scores - scores.max(1, keepdims=True)
 
 
+class Identity(NamedTuple):
+    """What Whisper takes a sound for."""
+
+    language: str  # the likeliest, by its English name
+    english: float  # the probability of that, among the languages
+    no_speech: float  # a probability
+
+
+@torch.inference_mode()
+def identify(samples: np.ndarray) -> Identity:
+    """Whisper's first token for at most 30 s, which names their language or says that nobody speaks."""
+    model, processor = _whisper()
+    ids = model.generation_config.lang_to_id
+    start, no_speech = processor.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|nocaptions|>"])
+    output = model(encoder_outputs=_encode(samples.tobytes()), decoder_input_ids=torch.tensor([[start]]))
+    logits = output.logits[0, 0].float()
+    odds = dict(zip(ids, logits[list(ids.values())].softmax(0).tolist(), strict=True))
+    language = LANGUAGES[max(odds, key=odds.__getitem__).strip("<|>")].title()
+    return Identity(language, odds["<|en|>"], float(logits.softmax(0)[no_speech]))
+
+
 @torch.inference_mode()
 def transcribe(samples: np.ndarray, max_tokens: int) -> str:
     """Whisper's English text for at most 30 s. It writes something even for silence, so callers check it."""
-    with _loading_lock:
-        model, processor = _load("WhisperForConditionalGeneration", *WORD_MODEL)
-    spectrogram = processor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    model, processor = _whisper()
     prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     # Plain greedy decoding. One window doesn't need the long-form loop of Whisper's own `generate`.
     tokens = transformers.GenerationMixin.generate(
         model,
-        spectrogram.to(model.dtype),
+        encoder_outputs=_encode(samples.tobytes()),
         decoder_input_ids=torch.tensor([processor.tokenizer.convert_tokens_to_ids(prompt)]),
         max_length=len(prompt) + min(max_tokens, 400),
     )
     return processor.decode(tokens[0], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+@lru_cache(8)  # a sound is identified and then transcribed, in several threads at once
+def _encode(samples: bytes) -> Any:
+    model, processor = _whisper()
+    inputs = processor(
+        np.frombuffer(samples, np.float32).copy(), sampling_rate=SAMPLE_RATE, return_tensors="pt"
+    )
+    return model.get_encoder()(inputs.input_features.to(model.dtype))
+
+
+def _whisper() -> tuple[Any, Any]:
+    with _loading_lock:
+        return _load("WhisperForConditionalGeneration", *WORD_MODEL)
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from charset_normalizer import from_bytes
 
 from .captions import is_name, spoken_lines
-from .forced_alignment import spell
+from .spelling import spell
 
 TRANSCRIPT_SUFFIXES = (".txt", ".srt", ".vtt")
 MAX_TRANSCRIPT_BYTES = 10_000_000

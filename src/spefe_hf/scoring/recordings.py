@@ -1,5 +1,6 @@
 """A recording's sentiment, overall and segment by segment: what the pipeline does with a media file."""
 
+import heapq
 import logging
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,11 +12,12 @@ import numpy as np
 
 from ..media.left_out import LeftOut
 from ..media.segments import FEATURE_SET, Segment, iter_segments, join_segments
-from ..pipeline_spefe import SpefePipeline, result_scores
+from ..pipeline_spefe import SpefePipeline
+from ..processing_spefe import MAX_CHARACTERS, MAX_TOKENS
 
 logger = logging.getLogger(__name__)
 
-MAX_CLIP_WORDS = 128  # up to here a recording is one clip, of a length that models are trained on
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, fall evenly however many are taken
 
 
 def usable_modalities(pipe: SpefePipeline) -> list[str]:
@@ -32,11 +34,11 @@ def score_media(
     batch_size: int | None = None,
     explain: bool = False,
 ) -> dict[str, Any]:
-    """`score`, `label`, the `modalities` that were used, and a `timeline` with a result for each segment.
+    """`score`, `label`, the `modalities` that were used, a `timeline` of segments, and what was `left_out`.
 
-    A recording of up to MAX_CLIP_WORDS words is scored as one clip, as `extract_dataset` stores it for
-    training. A longer one gets the mean of its segments' scores, weighted by their words. Without speech,
-    `score` and `label` are None and the timeline is empty.
+    The recording is scored as one clip, as its words would be as text, and as `extract_dataset` stores it
+    for training. Past a clip's limit, about two hours of speech, that clip holds segments from all through
+    the recording. Without English speech, `score` and `label` are None and the timeline is empty.
 
     >>> pipe(Path("review.mp4"))["timeline"][0]["text"]
     'I loved it.'
@@ -48,36 +50,49 @@ def score_media(
             f"The text for {path} must be its words or a transcript's Path, not {type(transcript).__name__}."
         )
     timeline: list[dict[str, Any]] = []
-    opening: list[Segment] = []  # the only features that outlive their batch
-    words: list[int] = []
     left_out: list[dict[str, Any]] = []
+    whole = _WholeClip(pipe)
 
     def note(part: LeftOut) -> None:
         logger.warning("%s: %s", path, part)
         left_out.append(part.as_dict())
 
     def clips(segments: Iterator[Segment]) -> Iterator[dict[str, Any]]:
-        room = MAX_CLIP_WORDS
-        for segment in segments:
+        for index, segment in enumerate(segments):
             timeline.append({"start": segment.start, "end": segment.end, "text": segment.text})
-            words.append(len(segment.words))
-            if (room := room - words[-1]) >= 0:
-                opening.append(segment)
+            whole.add(index, segment)
             yield _as_clip(segment)
 
     with closing(iter_segments(path, transcript, usable_modalities(pipe), on_left_out=note)) as segments:
         for index, result in enumerate(pipe.stream(clips(segments), batch_size, explain=explain)):
             timeline[index] |= result
 
-    if not timeline:
-        overall = dict.fromkeys(pipe.postprocess(np.zeros(pipe.model.config.num_labels)))
-    elif 1 < len(timeline) == len(opening):
-        overall = pipe(_as_clip(join_segments(opening)), explain=False)
+    if timeline:
+        overall = pipe(_as_clip(whole.join()), explain=False)
     else:
-        overall = pipe.postprocess(np.average([result_scores(entry) for entry in timeline], 0, words))
-    used = {name for entry in timeline for name in entry["modalities"]}
-    modalities = [name for name in ("text", *FEATURE_SET) if name in used]
-    return overall | {"modalities": modalities, "timeline": timeline, "left_out": left_out}
+        overall = dict.fromkeys(pipe.postprocess(np.zeros(pipe.model.config.num_labels))) | {"modalities": []}
+    return overall | {"timeline": timeline, "left_out": left_out}
+
+
+class _WholeClip:
+    """As many segments as one clip may hold. Past that, segments are dropped evenly from all through it."""
+
+    def __init__(self, pipe: SpefePipeline) -> None:
+        self._tokenize = pipe.processor.tokenize
+        self._marks = len(self._tokenize(["a"])[0])  # with [CLS] and [SEP], which the clip has only once
+        self._room = np.array([MAX_TOKENS - self._marks, MAX_CHARACTERS])
+        self._heap: list[tuple[float, int, np.ndarray, Segment]] = []
+
+    def add(self, index: int, segment: Segment) -> None:
+        # After a word, as it will be in the clip: byte-level tokenizers split a text's first word otherwise.
+        size = np.array([len(self._tokenize([f"a {segment.text}"])[0]) - self._marks, len(segment.text) + 1])
+        heapq.heappush(self._heap, (-(index * _GOLDEN_RATIO % 1), index, size, segment))
+        self._room -= size
+        while self._room.min() < 0 and len(self._heap) > 1:
+            self._room += heapq.heappop(self._heap)[2]
+
+    def join(self) -> Segment:
+        return join_segments([entry[3] for entry in sorted(self._heap, key=lambda entry: entry[1])])
 
 
 def _as_clip(segment: Segment) -> dict[str, Any]:
