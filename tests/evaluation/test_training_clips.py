@@ -151,3 +151,11 @@ def test_the_trainer_remembers_and_leaves_out(tiny_backbone, processor, evaluate
     assert trainer.evaluate()["eval_mae"] == pytest.approx(row["mae"], abs=1e-4)
     assert row["modalities"] == ["text"]
     assert "has no audio or video" in row["log"]
+
+
+def test_labels_on_another_scale_are_refused_and_those_of_one_class_give_no_accuracy(trained, evaluate):
+    rows = [row | {"label": index % 2} for index, row in enumerate(NEW)]
+    assert "none of them would be negative" in evaluate(trained[0], rows)["log"]
+    assert "but the model's is" in evaluate(trained[0], rows, "--label_range", 0, 1)["log"]
+    row = evaluate(trained[0], rows, "--label_range", -3, 3)
+    assert (row["clips"], row["acc2_non0"], row["f1_has0"]) == (10, None, None)

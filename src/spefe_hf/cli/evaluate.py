@@ -47,17 +47,24 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
     A source that names no splits is one split, `all`, unless another is asked for or it is the very data
     that the model was trained on. Then it is divided as training divides it, which spares its test clips.
     """
-    from ..data import dataset_hash, load_sentiment_dataset, source_info
+    from ..common_spefe import MOSEI_EMOTIONS, SENTIMENT
+    from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
     from ..evaluation.training_clips import TrainingClips
 
-    known = TrainingClips.of(model)
-    data = load_sentiment_dataset(args.source, require_labels=False, **source_options(args))
+    known, options = TrainingClips.of(model), source_options(args) | {"label_range": args.label_range}
+    data = load_sentiment_dataset(args.source, require_labels=False, **options)
+    check_label_scale(data, args.source, [SENTIMENT if model.config.num_labels == 1 else MOSEI_EMOTIONS])
     divisions: list[Mapping[str, Any]] = [data]
     chosen: Mapping[str, Any] = data
     if source_info(data)["split"] == "none":
         divisions, chosen = [], {"all": data["test"]}
-        with contextlib.suppress(ValueError):  # such as too few groups to divide
-            divisions.append(load_sentiment_dataset(args.source, **source_options(args)))
+        notices = logging.getLogger(load_sentiment_dataset.__module__)
+        notices.disabled = True  # they would be repeated, and tell of a split that may not be used
+        try:
+            with contextlib.suppress(ValueError):  # such as too few groups to divide
+                divisions.append(load_sentiment_dataset(args.source, **options))
+        finally:
+            notices.disabled = False
         if known.missing_data:
             divisions.append(_divided_by_group(data["test"]))
         by_hash = {dataset_hash(division): division for division in divisions}

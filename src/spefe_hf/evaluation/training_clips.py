@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 from datasets import Dataset
+from torch.utils.data import Subset
 
 from ..common_spefe import MODALITIES
 from ..data.splits import BENCHMARKS, standard_folds, text_key
@@ -128,4 +129,9 @@ def has_rows(dataset: Any) -> bool:
 
 
 def without(dataset: Any, unwanted: np.ndarray) -> Any:
-    return dataset.select(np.flatnonzero(~unwanted), keep_in_memory=True) if unwanted.any() else dataset
+    if not unwanted.any():
+        return dataset
+    kept = np.flatnonzero(~unwanted).tolist()
+    return (
+        dataset.select(kept, keep_in_memory=True) if isinstance(dataset, Dataset) else Subset(dataset, kept)
+    )

@@ -16,7 +16,7 @@ from .variants import Variant, resolve, why_same
 
 logger = logging.getLogger(__name__)
 
-_SOURCE = ("dataset", "columns", "transcripts")
+_SOURCE = ("dataset", "columns", "transcripts", "label_range")
 _MARK = "<!-- Written by spefe study from the seed-*.json files in this folder. -->\n"
 _NOT_IN_A_STUDY = {
     "seed": "give --seeds instead",

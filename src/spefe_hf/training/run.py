@@ -15,7 +15,8 @@ import torch
 from datasets import DatasetDict
 from transformers import TrainerState, set_seed
 
-from ..data import dataset_hash, load_sentiment_dataset, source_info
+from ..common_spefe import SENTIMENT
+from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
 from ..evaluation.scoring import load_pipeline, score_split
 from ..evaluation.training_clips import TrainingClips
 from ..figures_spefe import PREDICTIONS, RESULTS
@@ -38,6 +39,7 @@ _LIBRARIES = ("spefe-hf", "torch", "transformers", "accelerate", "datasets")
 def load_splits(dataset: Any, scored: list[str], **options: Any) -> DatasetDict:
     """A source that can be trained on and has the `scored` splits. None is the demo."""
     data = load_sentiment_dataset("demo" if dataset is None else dataset, **options)
+    check_label_scale(data, targets=[SENTIMENT])
     if missing := [split for split in ("train", *scored) if split not in data]:
         raise ValueError(
             f"{source_info(data)['name']} has no {missing[0]} split, only {', '.join(data)}. Add one, or "
@@ -105,6 +107,7 @@ def run_training(
     *,
     columns: Mapping[str, str] | None = None,
     transcripts: str | None = None,
+    label_range: tuple[float, float] | None = None,
     from_checkpoint: str | os.PathLike | None = None,
     replace_features: bool = False,
     overwrite_output_dir: bool = False,
@@ -113,7 +116,7 @@ def run_training(
     """Train, keep the best checkpoint, and write the model folder. An unfinished run is resumed.
 
     Args:
-        dataset, columns, transcripts: As for `load_sentiment_dataset`. None is the synthetic demo.
+        dataset, columns, transcripts, label_range: As for `load_sentiment_dataset`. None is the demo.
         preset: "paper", "base", "accurate" or "fast". None is "base", or "fast" without a dataset.
         output_dir: None is runs/<dataset>-<preset>.
         from_checkpoint: A SPEFE model to fine-tune. It keeps its own architecture.
@@ -130,7 +133,7 @@ def run_training(
     overrides |= {"from_checkpoint": from_checkpoint} if from_checkpoint else {}
     overrides |= {"replace_features": True} if replace_features else {}
     scored = ["validation", "test"] if overrides.get("do_predict") else ["validation"]
-    data = load_splits(dataset, scored, columns=columns, transcripts=transcripts)
+    data = load_splits(dataset, scored, columns=columns, transcripts=transcripts, label_range=label_range)
     source, data_hash = source_info(data), dataset_hash(data)
     settings = run_settings(preset, source["name"], overrides)
     output = Path(output_dir or f"runs/{Path(source['name']).stem}-{preset}").expanduser()

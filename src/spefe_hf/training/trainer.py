@@ -167,11 +167,7 @@ class SpefeTrainer(Trainer):
             return super().get_eval_dataloader(eval_dataset)
         fate = "These are no held-out figures" if seen.all() else "They are left out"
         self._warn_once(f"The model is trained on {seen.sum()} of the {len(seen)} clips to evaluate. {fate}.")
-        if isinstance(dataset, Dataset):
-            return super().get_eval_dataloader(dataset if seen.all() else without(dataset, seen))
-        return super().get_eval_dataloader(
-            dataset if seen.all() else [dataset[i] for i in np.flatnonzero(~seen)]
-        )
+        return super().get_eval_dataloader(dataset if seen.all() else without(dataset, seen))
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
         if (seen := self._find_training_clips(test_dataset)).any():  # each clip needs its prediction
