@@ -7,8 +7,9 @@ import pytest
 from datasets import DatasetDict, concatenate_datasets
 from tiny import write_backbone
 
-from spefe_hf import SpefeTrainer
+from spefe_hf import SpefeTrainer, load_sentiment_dataset
 from spefe_hf.evaluation import intervals
+from spefe_hf.evaluation.stored_split import split_by_group
 from spefe_hf.studies import runs as study_runs
 from spefe_hf.studies.definition import STUDIES, load_study
 from spefe_hf.training.settings import differences
@@ -309,3 +310,14 @@ def test_a_users_file_is_not_taken_for_a_record(study, tmp_path, name):
 def test_a_stored_share_of_frozen_layers_matches_frozen_share():
     assert differences({"frozen_layers": 0.33}, {"frozen_share": 0.33}) == []
     assert differences({"frozen_layers": 1.0}, {"frozen_share": 1.0}) == ["frozen_layers", "frozen_share"]
+
+
+def test_records_of_a_table_that_was_split_by_groups_alone_still_count(study, tmp_path):
+    table = tmp_path / "own.csv"
+    table.write_text("text,label\n" + "".join(f"good {n},{n % 5 - 2}\n" for n in range(40)))
+    stored = split_by_group(load_sentiment_dataset(table, require_labels=False)["test"])
+    study("main", tmp_path, dataset=stored, seeds=[0])
+    before = record(tmp_path, "full")
+    assert "Seeds: 0, 1." in study("main", tmp_path, dataset=table)
+    assert record(tmp_path, "full") == before
+    assert record(tmp_path, "full", 1)["data"] == before["data"]

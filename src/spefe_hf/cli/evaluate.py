@@ -27,20 +27,6 @@ def add_flags(parser: ArgumentParser) -> None:
     add_source_flags(parser)
 
 
-def _divided_by_group(whole: Any) -> dict[str, Any]:
-    """The split behind a checkpoint that has only `data_sha256`, in which equal texts could part."""
-    from ..data.splits import seeded_split
-
-    groups = whole["group"][:]
-    assigned = seeded_split(groups)
-    return {
-        split: whole.select(
-            [at for at, group in enumerate(groups) if assigned[group] == split], keep_in_memory=True
-        )
-        for split in set(assigned.values())
-    }
-
-
 def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
     """The splits to choose from, and the model's training clips.
 
@@ -49,6 +35,7 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
     """
     from ..common_spefe import MOSEI_EMOTIONS, SENTIMENT
     from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
+    from ..evaluation.stored_split import split_by_group
     from ..evaluation.training_clips import TrainingClips
 
     known, options = TrainingClips.of(model), source_options(args) | {"label_range": args.label_range}
@@ -66,7 +53,7 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
         finally:
             notices.disabled = False
         if known.missing_data:
-            divisions.append(_divided_by_group(data["test"]))
+            divisions.append(split_by_group(data["test"]))
         by_hash = {dataset_hash(division): division for division in divisions}
         if divisions and args.split != "all":
             chosen = by_hash.get(model.config.data_sha256, divisions[0] if args.split else chosen)

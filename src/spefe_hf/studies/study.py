@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..data import dataset_hash, source_info
+from ..figures_spefe import read_object
 from ..training.presets import choose_preset
-from ..training.run import load_splits
+from ..training.run import as_stored, load_splits
 from .definition import Study, load_study
 from .runs import StudyRun
 from .table import format_study
@@ -104,6 +105,11 @@ def run_study(
         raise FileExistsError(
             f"{table_file} is not a study's table. Move it, or choose another --output_dir."
         )
+
+    identities = (read_object(path).get("identity") for path in output.glob("*/seed-*.json"))
+    stored = as_stored(data, [each.get("data") for each in identities if isinstance(each, dict)], **source)
+    if stored is not data:
+        data, source = stored, {"dataset": stored, "label_range": source["label_range"]}
 
     resolved = {key: resolve(key, shared | own, data["train"], name) for key, own in plan.variants.items()}
     variants, left_out = _distinct(list(resolved.values()), resolved[plan.control])

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,9 @@ from transformers import TrainerState, set_seed
 from ..common_spefe import SENTIMENT
 from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
 from ..evaluation.scoring import load_pipeline, score_split
+from ..evaluation.stored_split import split_by_group
 from ..evaluation.training_clips import TrainingClips
-from ..figures_spefe import PREDICTIONS, RESULTS
+from ..figures_spefe import PREDICTIONS, RESULTS, read_object
 from ..output import write_csv, write_json
 from . import folder
 from .arguments import SpefeTrainingArguments
@@ -46,6 +47,15 @@ def load_splits(dataset: Any, scored: list[str], **options: Any) -> DatasetDict:
             "remove the split names so that a seeded split is made."
         )
     return data
+
+
+def as_stored(data: DatasetDict, hashes: Collection[Any], dataset: Any, **options: Any) -> DatasetDict:
+    """The source divided as the stored runs with these data hashes had it, so that they can go on."""
+    if not hashes or source_info(data)["split"] != "seeded" or dataset_hash(data) in hashes:
+        return data
+    whole = load_sentiment_dataset(dataset, require_labels=False, **options)
+    stored = split_by_group(whole["test"]) if list(whole) == ["test"] else data
+    return stored if dataset_hash(stored) in hashes else data
 
 
 def _recorded(settings: Mapping[str, Any], output: Path) -> dict[str, Any]:
@@ -133,10 +143,14 @@ def run_training(
     overrides |= {"from_checkpoint": from_checkpoint} if from_checkpoint else {}
     overrides |= {"replace_features": True} if replace_features else {}
     scored = ["validation", "test"] if overrides.get("do_predict") else ["validation"]
-    data = load_splits(dataset, scored, columns=columns, transcripts=transcripts, label_range=label_range)
-    source, data_hash = source_info(data), dataset_hash(data)
+    options: dict[str, Any] = {"columns": columns, "transcripts": transcripts, "label_range": label_range}
+    data = load_splits(dataset, scored, **options)
+    source = source_info(data)
     settings = run_settings(preset, source["name"], overrides)
     output = Path(output_dir or f"runs/{Path(source['name']).stem}-{preset}").expanduser()
+    if started := read_object(output / folder.STARTED):
+        data = as_stored(data, [started.get("data")], dataset, **options)
+    data_hash = dataset_hash(data)
     args = SpefeTrainingArguments(output_dir=str(output), **select(settings, TRAINER_FIELDS))
     recorded = _recorded(settings, output)
     identity = recorded | {"data": data_hash, "processes": args.world_size}
