@@ -68,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
                 hub.private.add(name)
             hub.repos.setdefault(name, {})
             return self.reply({"url": f"{hub.url}/{name}"})
-        if branch := re.match(r"/api/models/(.+)/branch/(.+)", path):
+        if branch := re.match(r"/api/models/([^/]+/[^/]+)/branch/(.+)", path):
             hub.repos.setdefault(_branch(*branch.groups()), dict(hub.repos[branch[1]]))
             return self.reply({})
         if "/preupload/" in path:
@@ -88,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if hub.refuse_commits:
             return self.reply({"error": "Storage quota exceeded."}, 403)
-        repo, branch = re.match(r"/api/models/(.+)/commit/(.+)", path).groups()
+        repo, branch = re.match(r"/api/models/([^/]+/[^/]+)/commit/(.+)", path).groups()
         if (name := _branch(repo, branch)) not in hub.repos:
             return self.reply({}, 404, X_Error_Code="RevisionNotFound")
         for entry in map(json.loads, body.splitlines()):

@@ -348,3 +348,18 @@ def test_no_private_push_reaches_a_public_repository(hub, client, copy, tiny_bac
     for _ in range(2):
         assert main(["push", str(copy), "tester/hidden", "--private"]) == 0
     assert "tester/hidden" in hub.private
+
+
+@pytest.mark.xfail(
+    strict=True, reason="the config module adds the guard, and a lone processor never loads it"
+)
+def test_a_processor_without_the_package_refuses_a_public_repository_too(hub, pushed, tmp_path):
+    hub.repos["tester/open"] = {}
+    script = f"""{WITHOUT_THE_PACKAGE}
+from transformers import AutoProcessor
+try:
+    AutoProcessor.from_pretrained({str(pushed)!r}, **trust).push_to_hub("tester/open", private=True)
+except ValueError as error:
+    print(error)
+"""
+    assert "is public" in python(hub, tmp_path, "-c", script)
