@@ -23,7 +23,7 @@ from transformers import TrainerCallback, pipeline
 from transformers.trainer_callback import PrinterCallback
 
 from spefe_hf import SpefeProcessor, SpefeTrainer, SpefeTrainingArguments
-from spefe_hf.precision_spefe import has_fast_bf16
+from spefe_hf.precision import has_fast_bf16
 from spefe_hf.training import PRESETS, building
 from spefe_hf.training.settings import TRAINER_FIELDS, select
 
@@ -141,7 +141,7 @@ def padded(job: Job, clock: Any, to_longest: bool = False) -> None:
     model, processor = building.build(job.clips, job.settings)
     config, batches = model.config, []
     for clips in job.batches():
-        batch = {name: value for name, value in processor.collate(clips).items() if name != "host_masks"}
+        batch = processor.collate(clips)
         for name in batch.keys() - {"labels"}:
             batch[name] = _fit(
                 batch[name], min(batch[name].shape[1], PAPER_LENGTH) if to_longest else PAPER_LENGTH

@@ -28,7 +28,7 @@ from workloads import build_workload
 
 from spefe_hf.layers_spefe import SpefeTokenHead
 from spefe_hf.output import write_json
-from spefe_hf.precision_spefe import Bf16Linear
+from spefe_hf.precision import Bf16Linear
 
 CONTENDERS = {
     "SPEFE": contenders.ours,

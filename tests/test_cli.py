@@ -47,9 +47,34 @@ def test_predict_and_evaluate_agree_with_the_pipeline(spefe, saved_model, demo):
     assert report == described | unknown | {"modalities": ["text", "audio", "video"]} | metrics
 
 
+def piped(content):
+    """As on Windows, where Python decodes a pipe as Windows-1252."""
+    return io.TextIOWrapper(io.BufferedReader(io.BytesIO(content)), "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_standard_input_is_read_as_it_was_written(spefe, saved_model, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdin", piped("good\r\n“café” for €5\r\n".encode(encoding)))
+    results = lines(spefe("predict", saved_model, "-", "--explain"))
+    assert [[word["word"] for word in result["words"]] for result in results] == [
+        ["good"],
+        ["“café”", "for", "€5"],
+    ]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_a_row_past_the_limit_is_named_and_the_rest_are_scored(saved_model, tmp_path, capsys, format):
+    (tmp_path / "long.csv").write_text(f"text\ngood\n{'a ' * 150_000}\nbad\n")
+    assert main(["predict", str(saved_model), str(tmp_path / "long.csv"), "--format", format]) == 1
+    output, errors = capsys.readouterr()
+    rows = lines(output) if format == "jsonl" else list(csv.DictReader(io.StringIO(output)))
+    assert [bool(row["score"]) for row in rows] == [True, False, True]
+    assert "long.csv: there is no score for clip '2'" in errors
+
+
 def test_predict_takes_text_standard_input_and_unlabelled_tables(spefe, saved_model, tmp_path, monkeypatch):
     (tmp_path / "new.csv").write_text("id,Review\nb,i loved it\na,awful\n")
-    monkeypatch.setattr(sys, "stdin", io.StringIO("i loved it\n"))
+    monkeypatch.setattr(sys, "stdin", piped(b"i loved it\n"))
     results = lines(
         spefe(
             "predict",

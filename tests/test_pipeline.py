@@ -1,16 +1,18 @@
 import itertools
 import json
+import re
+import shutil
 
 import numpy as np
 import pandas
+import peft
 import pytest
 import torch
 from tiny import WORDS, build_model, random_clips, write_backbone
 from transformers import AutoModel, pipeline
 
-from spefe_hf import SpefeTrainer, SpefeTrainingArguments, precision_spefe
-from spefe_hf.evaluation.scoring import score_split
-from spefe_hf.pipeline_spefe import sentiment_label
+from spefe_hf import SpefeTrainer, SpefeTrainingArguments, Target, precision
+from spefe_hf.evaluation.scoring import load_pipeline, score_split
 
 TASK = "multimodal-sentiment"
 
@@ -28,6 +30,7 @@ def scores(results):
 @pytest.mark.parametrize("container", [list, tuple, iter])
 def test_scores_equal_the_models_in_the_inputs_order(pipe, processor, container, batch_size):
     clips = [clip | {"id": index} for index, clip in enumerate(random_clips(0, count=40, longest=30))]
+    clips = [clip | {"text": clip["text"] or "good"} for clip in clips]
     results = list(pipe(container(clips), batch_size=batch_size))
     assert [result["id"] for result in results] == list(range(40))
     np.testing.assert_allclose(
@@ -44,14 +47,51 @@ def test_a_dataset_gives_a_result_for_each_row(pipe, small_demo):
     assert pipe([]) == []
 
 
-def test_a_string_is_always_text(pipe, tmp_path):
-    (tmp_path / "clip.mp4").touch()
-    assert pipe(str(tmp_path / "clip.mp4")) == pipe({"text": str(tmp_path / "clip.mp4")})
-    assert pipe("i loved it")["modalities"] == ["text"]
-    assert pipe({"text": "", "video": np.ones((1, 20)), "audio": np.full((1, 5), np.nan)})["modalities"] == [
-        "text",
-        "video",
-    ]
+def test_a_string_that_names_a_recording_is_refused(pipe, tmp_path):
+    name = str(tmp_path / "clip.MP4")
+    as_text = pipe(name)
+    (tmp_path / "clip.MP4").touch()
+    for inputs in (name, ["good", name]):
+        with pytest.raises(ValueError, match=r"Pass Path\("):
+            pipe(inputs)
+    assert pipe({"text": name}) == as_text
+    assert pipe("x" * 5000 + " a.mp4")["modalities"] == ["text"]
+
+
+@pytest.mark.parametrize("text", ["", " \t", "😡😡", "?!…", "-", "😍 !!", "\u200b", "好"])
+def test_nothing_to_score_gets_no_score(pipe, text):
+    empty = {"score": None, "label": None, "modalities": []}
+    assert pipe(text) == empty
+    assert pipe(["good", text, "bad"]) == [*pipe(["good", "bad"])[:1], empty, *pipe(["good", "bad"])[1:]]
+    assert pipe(text, explain=True) == empty | {"effects": {}, "words": []}
+    seen = pipe({"text": text, "video": np.ones((1, 20)), "audio": np.full((1, 5), np.nan)}, explain=True)
+    assert seen["modalities"] == ["video"]
+    assert isinstance(seen["score"], float)
+
+
+def test_a_minus_sign_is_not_lost_with_the_punctuation(pipe):
+    assert pipe("-3")["score"] == pipe("minus 3")["score"] != pipe("3")["score"]
+
+
+@pytest.mark.parametrize("long", ["a " * 21_000, "a" * 300_000], ids=["tokens", "characters"])
+def test_a_text_past_the_limit_is_named_and_costs_no_other_clip(pipe, processor, caplog, long):
+    first, middle, last = pipe(["good", {"id": "x7", "text": long}, "bad"])
+    assert [first, last] == pipe(["good", "bad"])
+    assert middle["score"] is None
+    assert "the limit is" in middle["error"]
+    assert "'x7'" in caplog.text
+    with pytest.raises(ValueError, match=r"'x7'.*the limit is"):
+        pipe({"id": "x7", "text": long})
+    assert processor.collate([{"text": long}])["input_ids"].shape[1] <= 20_000
+
+
+def test_a_long_texts_explanation_keeps_each_word_in_its_window(pipe):
+    words, audio = [*WORDS[:20], "zq7", *WORDS[20:25]], np.random.default_rng(0).normal(size=(8, 5))
+    halves = [(words[:14], audio[:4]), (words[14:], audio[4:])]  # of 14 tokens each; "zq7" has three
+    results = pipe([{"text": " ".join(text), "audio": steps} for text, steps in halves], explain=True)
+    whole = pipe({"text": " ".join(words), "audio": audio}, explain=True)
+    expected = [word["effect"] / 2 for result in results for word in result["words"]]
+    assert [word["effect"] for word in whole["words"]] == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_endless_generator_streams(pipe):
@@ -60,7 +100,7 @@ def test_an_endless_generator_streams(pipe):
 
 def test_labels():
     expected = ["negative", "neutral", "neutral", "neutral", "positive"]
-    assert [sentiment_label(score) for score in (-0.51, -0.5, 0, 0.5, 0.51)] == expected
+    assert [Target().describe([score])["label"] for score in (-0.51, -0.5, 0, 0.5, 0.51)] == expected
 
 
 def test_the_end_of_a_long_text_counts(pipe):
@@ -123,10 +163,79 @@ def test_a_saved_pipeline_loads_without_the_trust_flag(pipe, tmp_path):
     )
 
 
+@pytest.mark.parametrize("options", [{"dtype": "float32"}, {"dtype": torch.bfloat16, "device_map": "cpu"}])
+def test_a_pipeline_is_saved_over_its_folder_whole_or_not_at_all(saved_model, tmp_path, monkeypatch, options):
+    folder = shutil.copytree(saved_model, tmp_path / "model")
+    pipe = pipeline(TASK, model=str(folder), **options)
+    pipe.save_pretrained(folder)
+    assert pipeline(TASK, model=str(folder), **options)("good") == pipe("good")
+
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    pipe.model.score.bias.data += 1
+    pipe.processor.tokenizer.init_kwargs["unwritable"] = object()
+    for part in (pipe, pipe.processor):
+        with pytest.raises(TypeError):
+            part.save_pretrained(folder)
+        assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>", b"[1]"])
+@pytest.mark.parametrize(
+    "name",
+    ["tokenizer.json", "tokenizer_config.json", "processor_config.json", "config.json", "model.safetensors"],
+)
+def test_a_damaged_file_is_named(saved_model, tmp_path, name, content):
+    file = shutil.copytree(saved_model, tmp_path / "model") / name
+    file.write_bytes(content)
+    with pytest.raises(OSError, match=f"^{re.escape(str(file))} is damaged"):
+        load_pipeline(file.parent)
+
+
+def test_a_lost_tokenizer_is_an_error(saved_model, tmp_path):
+    (shutil.copytree(saved_model, tmp_path / "model") / "tokenizer.json").unlink()
+    with pytest.raises(OSError, match=r"no tokenizer\.json"):
+        load_pipeline(tmp_path / "model")
+
+
+def merge_lora(model):
+    config = peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
+    peft.get_peft_model(model, config).merge_and_unload()
+
+
+def dense(model):
+    return model.backbone.encoder.layer[0].output.dense
+
+
+CHANGES = {
+    "merged": merge_lora,
+    "adapter": lambda model: peft.get_peft_model(
+        model, peft.LoraConfig(target_modules=["dense"], init_lora_weights=False)
+    ),
+    "row": lambda model: dense(model).weight.data[77].fill_(1),
+    "column": lambda model: dense(model).weight.data[:, 201].mul_(50),
+    "value": lambda model: dense(model).weight.detach()[3, 9].fill_(100),
+    "bias": lambda model: dense(model).bias.data.normal_(),
+    "replaced": lambda model: setattr(
+        dense(model), "weight", torch.nn.Parameter(dense(model).weight.T.contiguous())
+    ),
+    "setting": lambda model: setattr(model.config, "alpha", 0.0),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_bf16_follows_every_change_of_the_model(tmp_path, processor, small_demo, monkeypatch, change):
+    monkeypatch.setattr(precision, "has_fast_bf16", lambda device: True)
+    model = build_model(write_backbone(tmp_path, hidden_size=256, intermediate_size=256, num_hidden_layers=2))
+    pipe, clip = pipeline(TASK, model, processor=processor, device="cpu"), small_demo["test"][0]
+    before = pipe(clip)
+    CHANGES[change](model)
+    assert pipe(clip) == pipeline(TASK, model, processor=processor, device="cpu")(clip) != before
+
+
 def test_bf16_is_close_leaves_the_model_alone_and_follows_its_training(
     tmp_path, processor, small_demo, monkeypatch
 ):
-    monkeypatch.setattr(precision_spefe, "has_fast_bf16", lambda device: True)
+    monkeypatch.setattr(precision, "has_fast_bf16", lambda device: True)
     model = build_model(
         write_backbone(tmp_path / "wide", hidden_size=256, intermediate_size=256, num_hidden_layers=2)
     )

@@ -19,10 +19,35 @@ VOCABULARY = dict.fromkeys(
     + [f"##{character}" for character in _CHARACTERS]
 )
 
+_SIZES = {
+    "albert": {"embedding_size": 16},
+    "deberta-v2": {  # as DeBERTa-v3 is set up
+        "relative_attention": True,
+        "position_buckets": 8,
+        "norm_rel_ebd": "layer_norm",
+        "share_att_key": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_biased_input": False,
+    },
+    "distilbert": {"hidden_dim": 48},
+    "electra": {"embedding_size": 16},
+    "modernbert": {
+        "local_attention": 6,
+        "bos_token_id": 2,
+        "cls_token_id": 2,
+        "eos_token_id": 3,
+        "sep_token_id": 3,
+    },
+}
+
 
 def write_backbone(folder, model_type="bert", head=True, lower_case=True, dtype=torch.float32, **sizes):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "intermediate_size": 48} | sizes
+    sizes = (
+        {"hidden_size": 32, "num_hidden_layers": 3, "intermediate_size": 48}
+        | _SIZES.get(model_type, {})
+        | sizes
+    )
     config = AutoConfig.for_model(
         model_type, vocab_size=len(VOCABULARY), num_attention_heads=4, pad_token_id=0, **sizes
     )

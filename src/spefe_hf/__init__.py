@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
+from .common_spefe import Target
 from .configuration_spefe import SpefeConfig
 from .modeling_spefe import SpefeForSentimentRegression
 from .pipeline_spefe import SpefePipeline
+from .precision import reduced_precision
 from .processing_spefe import SpefeProcessor
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ __all__ = [
     "SpefeProcessor",
     "SpefeTrainer",
     "SpefeTrainingArguments",
+    "Target",
     "load_sentiment_dataset",
     "run_training",
     "sentiment_metrics",
@@ -36,6 +39,7 @@ __all__ = [
 AutoConfig.register(SpefeConfig.model_type, SpefeConfig, exist_ok=True)
 AutoModel.register(SpefeConfig, SpefeForSentimentRegression, exist_ok=True)
 AutoProcessor.register(SpefeConfig, SpefeProcessor, exist_ok=True)
+SpefePipeline.reduced_precision = reduced_precision
 
 # Imported on first use: a program that only predicts does not wait for datasets and the Trainer.
 _LAZY = {

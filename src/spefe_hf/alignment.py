@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .packing_spefe import spread
-
 MIN_OVERLAP = 1e-5  # seconds; the CMU SDK's threshold
 
 
@@ -19,7 +17,8 @@ def overlapping_pairs(intervals: ArrayLike, targets: ArrayLike) -> tuple[np.ndar
     reach = np.maximum.accumulate(np.where(np.isnan(ends), -np.inf, ends))
     first = np.searchsorted(reach, targets[:, 0], side="right")
     counts = np.maximum(np.searchsorted(starts, targets[:, 1]) - first, 0)
-    target, place = spread(counts)
+    target = np.repeat(np.arange(len(counts)), counts)
+    place = np.arange(len(target)) - (counts.cumsum() - counts)[target]
     candidate = first[target] + place
 
     start = np.maximum(starts[candidate], targets[target, 0])

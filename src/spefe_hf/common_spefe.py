@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-FORMAT_VERSION = 1  # of checkpoints
+FORMAT_VERSION = 2  # of checkpoints
 MODALITIES = ("audio", "video")
 EMOTIONS = ("happy", "sad", "anger", "surprise", "disgust", "fear")
 MAX_DEVIATIONS = 10.0  # of a standardised feature: one wild frame must not swamp the others

@@ -3,9 +3,17 @@
 import dataclasses
 from typing import Any, ClassVar, Literal
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, PreTrainedConfig
 
-from .common_spefe import EMOTIONS, FORMAT_VERSION, MODALITIES, check_format_version, refuse_unknown
+from .common_spefe import (
+    FORMAT_VERSION,
+    MODALITIES,
+    MOSEI_EMOTIONS,
+    SENTIMENT,
+    Target,
+    check_format_version,
+    refuse_unknown,
+)
 from .hub_spefe import guard_private_pushes
 
 # A checkpoint's config is loaded before its pipeline task is looked up. Importing the pipeline here
@@ -13,26 +21,33 @@ from .hub_spefe import guard_private_pushes
 from .pipeline_spefe import SpefePipeline
 from .processing_spefe import SpefeProcessor
 
-BERT_FAMILY = ("bert",)
-ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
+# These count positions from their padding token's id, so that they have fewer than their table suggests.
+_POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "data2vec-text", "esm")
 
 # Keywords that PreTrainedConfig takes without declaring them as fields.
 _BASE_KEYWORDS = ("num_labels", "attn_implementation", "output_attentions", "name_or_path", "torch_dtype")
 
 
 def check_backbone(config: PreTrainedConfig, name: str) -> None:
-    """Refuse an encoder whose layers the packed path cannot run."""
+    """Refuse an encoder that is not bidirectional, before its weights are read."""
     if config.model_type == SpefeConfig.model_type:
         raise ValueError(
             f"{name} is a SPEFE checkpoint, not a text encoder. Load it with from_pretrained, "
             "or fine-tune it with --from_checkpoint."
         )
-    absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
-    if config.model_type not in BERT_FAMILY + ROBERTA_FAMILY or not absolute or config.is_decoder:
+    causal = getattr(config, "is_decoder", False) or config.is_encoder_decoder
+    if causal or type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
         raise ValueError(
-            f"The backbone {name} ({config.model_type}) is not supported. Use a bidirectional encoder with "
-            f"absolute positions, of one of these types: {', '.join(BERT_FAMILY + ROBERTA_FAMILY)}."
+            f"The backbone {name} ({config.model_type}) is not supported. Use a bidirectional text encoder, "
+            "such as BERT, RoBERTa, DistilBERT, ModernBERT or DeBERTa."
         )
+
+
+def _implied_target(num_labels: int) -> Target:
+    """What a model predicts if it states only its number of outputs, as those of format version 1 do."""
+    numbered = tuple(f"LABEL_{index}" for index in range(num_labels))
+    known = {1: SENTIMENT, len(MOSEI_EMOTIONS.names): MOSEI_EMOTIONS}
+    return known.get(num_labels) or Target("label", "intensities", numbered)
 
 
 class SpefeConfig(PreTrainedConfig):
@@ -59,7 +74,8 @@ class SpefeConfig(PreTrainedConfig):
             another clip's features.
         feature_set: What is known of the training features; see `SpefeProcessor`.
         data_sha256: The hash of the data that `spefe train` used, by which `spefe evaluate` knows it again.
-        num_labels: 1 for sentiment, 6 for MOSEI's emotions.
+        targets: What the model predicts, as `Target`s or their dicts. None is sentiment from -3 to 3, or
+            with `num_labels=6`, MOSEI's emotions.
     """
 
     model_type = "spefe"
@@ -85,6 +101,7 @@ class SpefeConfig(PreTrainedConfig):
     modality_dropout: float = 0.0
     hardening: float = 0.0
     unknown_token_id: int | None = None
+    targets: list[Any] | None = None
     feature_set: dict[str, dict[str, Any]] | None = None
     data_sha256: str | None = None
     format_version: int = FORMAT_VERSION
@@ -95,11 +112,12 @@ class SpefeConfig(PreTrainedConfig):
             fields = [field.name for field in dataclasses.fields(self)]
             refuse_unknown(kwargs, [*fields, *_BASE_KEYWORDS, "model_type", "auto_map"], "config field")
         check_format_version(self.format_version)
+        self.format_version = FORMAT_VERSION  # `settle` fills in what an earlier version lacks
         if not isinstance(self.text_config, PreTrainedConfig):
             self.text_config = AutoConfig.for_model(**{"model_type": "bert", **(self.text_config or {})})
         self.text_config.name_or_path = ""  # may be a local path, which a checkpoint must not carry
         if self.id2label is None:
-            kwargs.setdefault("num_labels", 1)
+            kwargs.setdefault("num_labels", sum(len(target.outputs) for target in self.get_targets()) or 1)
         super().__post_init__(**kwargs)
         self.settle()
 
@@ -127,7 +145,7 @@ class SpefeConfig(PreTrainedConfig):
 
         ranges = {
             "fusion_layer": (-text.num_hidden_layers, text.num_hidden_layers - 1),
-            "max_text_length": (3, text.max_position_embeddings - self.position_offset),
+            "max_text_length": (3, self.max_positions),
             "head_attention_heads": (1, text.hidden_size),
             "num_labels": (1, 2**16),
             **{f"{modality}_dim": (1, 2**16) for modality in self.modalities},
@@ -142,10 +160,33 @@ class SpefeConfig(PreTrainedConfig):
         self.fusion_layer %= text.num_hidden_layers
         if self.fusion_loss_weight == 0 or self.mask_probability == 0:
             self.masked_token_loss = False
-        names = {1: ("sentiment",), len(EMOTIONS): EMOTIONS}.get(self.num_labels or 1)
-        if names and self.id2label and next(iter(self.id2label.values())) == "LABEL_0":
-            self.id2label = dict(enumerate(names))
-            self.label2id = {name: index for index, name in enumerate(names)}
+        self._settle_targets()
+
+    def _settle_targets(self) -> None:
+        targets, count = self.get_targets(), self.num_labels or 1
+        outputs = [name for target in targets for name in target.outputs]
+        if not targets or (len(outputs) != count and targets == [_implied_target(len(outputs))]):
+            targets = [_implied_target(count)]
+            own = tuple((self.id2label or {}).values())
+            if len(set(own)) == count > 1 and own[0] != "LABEL_0":  # the caller named the outputs
+                targets = [dataclasses.replace(targets[0], names=own)]
+            outputs = list(targets[0].outputs)
+        if len({target.name for target in targets}) < len(targets):
+            raise ValueError(f"Two targets have one name: {[target.name for target in targets]}.")
+        if len(set(outputs)) < len(outputs):
+            outputs = [f"{target.name}_{name}" for target in targets for name in target.outputs]
+        self.targets = list(targets)
+        self.id2label = dict(enumerate(outputs))
+        self.label2id = {name: index for index, name in enumerate(outputs)}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "targets" and value:  # kept as JSON values, however they are given
+            value = [Target.of(target).to_dict() for target in value]
+        super().__setattr__(name, value)
+
+    def get_targets(self) -> list[Target]:
+        """In the order of their columns among the logits."""
+        return [Target.of(target) for target in self.targets or ()]
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -158,10 +199,11 @@ class SpefeConfig(PreTrainedConfig):
         return self.fusion_loss_weight > 0 and self.swap_probability > 0 and self.joint_streams
 
     @property
-    def position_offset(self) -> int:
-        """The position id of the first token."""
+    def max_positions(self) -> int:
+        """The most tokens that the encoder can embed."""
         text = self.text_config
-        return text.pad_token_id + 1 if text.model_type in ROBERTA_FAMILY else 0
+        offset = any(family in text.model_type for family in _POSITIONS_AFTER_PADDING)
+        return text.max_position_embeddings - (text.pad_token_id + 1 if offset else 0)
 
 
 SpefeConfig.register_for_auto_class()

@@ -1,126 +1,138 @@
-"""Runs a BERT or RoBERTa layer's own modules on packed rows."""
+"""A pretrained encoder in two halves: the lower layers for the text alone, the upper for every stream.
+
+The plain way calls the backbone's own layers on padded tensors, on any device and in any exported graph.
+Where it applies, `packing_spefe` gives the same results sooner.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .packing_spefe import AttentionPlan, plan_attention, spread, upload
+from .families_spefe import embedding_modules, encoder_layers, final_norm, layer_arguments
+from .packing_spefe import ATTENTION, run_packed
+from .rows_spefe import Rows, is_recording
 
-
-def dropout(hidden: torch.Tensor, probability: float, training: bool) -> torch.Tensor:
-    """Dropout. On a CPU it takes four decisions from each random number, where torch takes one."""
-    if not training or probability == 0 or hidden.device.type != "cpu":
-        return functional.dropout(hidden, probability, training)
-    # The rate follows the scale as the dtype holds it, so that the mean stays exact in bf16.
-    scale = torch.tensor(1 / (1 - probability), dtype=hidden.dtype).item()
-    size = hidden.numel()
-    draws = torch.empty(-(-size // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    keep = torch.empty(hidden.shape, dtype=hidden.dtype)
-    torch.ge(draws[:size].view(hidden.shape), round(2**15 - 2**16 / scale), out=keep)
-    return hidden * keep.mul_(scale)
+# All but cuDNN's, which makes a new plan for each shape, and an epoch has hundreds.
+_CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def _attend(
-    module: Any, query_rows: torch.Tensor, key_rows: torch.Tensor, plan: AttentionPlan, eager: bool
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Self-attention within each sequence: (query rows, hidden), and the last group's weights if eager."""
-    queries = module.query(query_rows).index_select(0, plan.queries).split(plan.query_slots)
-    keys = module.key(key_rows).index_select(0, plan.keys).split(plan.key_slots)
-    values = module.value(key_rows).index_select(0, plan.keys).split(plan.key_slots)
-    outputs, weights = [], None
-    for *group, mask in zip(queries, keys, values, plan.masks, strict=True):
-        shape = (len(mask), -1, module.num_attention_heads, module.attention_head_size)
-        query, key, value = (rows.view(shape).transpose(1, 2) for rows in group)  # (seq, heads, len, size)
-        if eager:
-            bias = torch.where(mask, 0.0, -torch.inf).to(query.dtype)
-            weights = torch.add(bias, query @ key.mT, alpha=module.scaling).softmax(-1)
-            output = dropout(weights, module.dropout.p, module.training) @ value
-        else:
-            rate = module.dropout.p if module.training else 0.0
-            output = functional.scaled_dot_product_attention(query, key, value, mask, dropout_p=rate)
-        outputs.append(output.transpose(1, 2).flatten(2).flatten(0, 1))
-    packed = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-    return packed.index_select(0, plan.restore), weights
+class SpefeEncoder:
+    """One pass's use of `backbone`. It holds no weights.
 
+    Args:
+        with_states, with_weights: Collect every layer's `hidden_states`, or its `attentions`.
+    """
 
-def _add_and_norm(module: Any, update: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
-    return module.LayerNorm(residual + dropout(module.dense(update), module.dropout.p, module.training))
-
-
-def _run_layer(
-    layer: Any, hidden: torch.Tensor, plan: AttentionPlan, read: torch.Tensor | None, eager: bool
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    device = hidden.device.type
-    # Autocast would otherwise cast the same rows once for each of the three projections.
-    keys = hidden.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else hidden
-    queries = keys
-    if read is not None:
-        hidden, queries = hidden.index_select(0, read), keys.index_select(0, read)
-    attended, weights = _attend(layer.attention.self, queries, keys, plan, eager)
-    hidden = _add_and_norm(layer.attention.output, attended, hidden)
-    return _add_and_norm(layer.output, layer.intermediate(hidden), hidden), weights
-
-
-@dataclass
-class Trace:
-    """Collects hidden states and attention weights as (window, stream, ...), zero where there is no row."""
-
-    shape: tuple[int, int]  # windows, streams
-    hidden_states: list[torch.Tensor] = field(default_factory=list)
-    attentions: list[torch.Tensor] = field(default_factory=list)
-
-    def add(
-        self,
-        hidden: torch.Tensor,
-        weights: torch.Tensor | None,
-        lengths: np.ndarray,
-        owners: tuple[np.ndarray, np.ndarray],
+    def __init__(
+        self, backbone: Any, fusion_layer: int, with_states: bool = False, with_weights: bool = False
     ) -> None:
-        """`owners` are the window and the stream of each sequence."""
-        sequence, place = spread(lengths)
-        states = hidden.new_zeros(*self.shape, int(lengths.max()), hidden.shape[-1])
-        states[owners[0][sequence], owners[1][sequence], place] = hidden
-        self.hidden_states.append(states)
-        if weights is not None:
-            real = upload(np.arange(lengths.max()) < lengths[:, None], hidden.device)
-            padded = weights.new_zeros(*self.shape, *weights.shape[1:])
-            padded[owners] = weights * real[:, None, :, None]
-            self.attentions.append(padded)
+        self.backbone, layers = backbone, encoder_layers(backbone)
+        self.lower_layers, self.upper_layers = layers[:fusion_layer], layers[fusion_layer:]
+        self.with_states, self.with_weights = with_states, with_weights
+        self.observed = with_states or with_weights
+        self._states: list[Rows] = []
+        self._weights: list[torch.Tensor] = []
 
+    def lower(self, text: Rows) -> Rows:
+        """(batch, tokens) ids, the real ones first -> (batch, tokens, hidden)"""
+        hidden = text.values
+        for module in embedding_modules(self.backbone):
+            hidden = module(hidden)
+        if not self.lower_layers:
+            return Rows(hidden, text.mask)
+        if not self._packs(hidden):
+            return Rows(self._run_padded(self.lower_layers, Rows(hidden, text.mask)), text.mask)
+        rows = run_packed(self.backbone, self.lower_layers, hidden[text.mask], text.mask.sum(1).numpy(), None)
+        return Rows(rows.new_zeros(hidden.shape).index_put_((text.mask,), rows), text.mask)
 
-def run_layers(
-    layers: Sequence[Any],
-    hidden: torch.Tensor,
-    lengths: np.ndarray,
-    owners: tuple[np.ndarray, np.ndarray],
-    *,
-    read: np.ndarray | None = None,
-    eager: bool = False,
-    trace: Trace | None = None,
-) -> torch.Tensor:
-    """Pass (rows, hidden) through `layers`. With `read`, the last layer computes only those rows."""
-    if not layers:
+    def upper(
+        self, streams: Sequence[Rows], present: torch.Tensor, read: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Streams of (batch, rows, hidden) -> (batch, streams, 1, hidden), each one's first row.
+
+        With (batch, tokens) `read`, the result has that many rows, and the marked ones are computed too.
+        Where (batch, streams) `present` is false, the result has finite rows that mean nothing.
+        """
+        count = 1 if read is None else read.shape[1]
+        if self._packs(streams[0].values):
+            streams = [Rows(values, mask & present[:, at, None]) for at, (values, mask) in enumerate(streams)]
+            return final_norm(self.backbone, self._upper_packed(streams, read, count))
+        streams = [stream.compact() for stream in streams]
+        if streams[0].values.is_cpu and not self.observed:
+            tops = [self._run_padded(self.upper_layers, stream) for stream in streams]
+        else:  # on a GPU another call costs more than padding does
+            tops = list(self._run_padded(self.upper_layers, Rows.stack(streams)).chunk(len(streams)))
+        tops = [
+            top[:, :1] if read is None else functional.pad(top, (0, 0, 0, count))[:, :count] for top in tops
+        ]
+        return final_norm(self.backbone, torch.stack(tops, 1))
+
+    def _packs(self, hidden: torch.Tensor) -> bool:
+        """Packing needs the lengths on the host, and a GPU would have to wait for them to be read."""
+        ours = self.backbone.config._attn_implementation == ATTENTION
+        return ours and hidden.is_cpu and not self.observed and not is_recording()
+
+    def _upper_packed(self, streams: Sequence[Rows], read: torch.Tensor | None, count: int) -> torch.Tensor:
+        rows = torch.cat([values[mask] for values, mask in streams])
+        lengths = torch.stack([mask.sum(1) for _, mask in streams])  # (streams, batch)
+        place = torch.arange(count)
+        wanted = (place < lengths[..., None]) & (place == 0 if read is None else read | (place == 0))
+        starts = lengths.flatten().cumsum(0).view_as(lengths) - lengths
+        at = (starts[..., None] + place)[wanted]
+        rows = run_packed(self.backbone, self.upper_layers, rows, lengths[lengths > 0].numpy(), at.numpy())
+        return rows.new_zeros(*wanted.shape, rows.shape[1]).index_put_((wanted,), rows).transpose(0, 1)
+
+    def _run_padded(self, layers: Sequence[Any], rows: Rows) -> torch.Tensor:
+        hidden, arguments = rows.values, layer_arguments(self.backbone, *rows)
+        if self.observed and not self._states:
+            self._states.append(rows)
+        with sdpa_kernel(_CUDA_KERNELS) if hidden.is_cuda else nullcontext():
+            for layer in layers:
+                mask, keywords = arguments(layer)
+                if self.with_weights:
+                    output = self._keep_weights(layer, hidden, mask, **keywords)
+                else:
+                    output = layer(hidden, mask, **keywords)
+                hidden = output[0] if isinstance(output, tuple) else output
+                if self.observed:
+                    self._states.append(Rows(hidden, rows.mask))
         return hidden
-    device, on_cpu = hidden.device, hidden.device.type == "cpu"
-    # The fused CPU kernel has no dropout, and its backward pass is slower than plain products.
-    eager = eager or trace is not None or (on_cpu and layers[0].training)
-    for_cpu = on_cpu and trace is None  # on a GPU a call costs more than the padding does
-    plan, rows = plan_attention(lengths, lengths, device, for_cpu), None
-    count = len(hidden)
-    hidden = functional.pad(hidden, (0, 0, 0, len(plan.restore) - count))
-    for layer in layers:
-        if layer is layers[-1] and read is not None and trace is None:
-            queries = np.bincount(spread(lengths)[0][read], minlength=len(lengths))
-            plan, count = plan_attention(queries, lengths, device, for_cpu), len(read)
-            rows = upload(np.pad(read, (0, len(plan.restore) - count)), device)
-        if layer.gradient_checkpointing and layer.training:
-            hidden, weights = layer._gradient_checkpointing_func(_run_layer, layer, hidden, plan, rows, eager)
-        else:
-            hidden, weights = _run_layer(layer, hidden, plan, rows, eager)
-        if trace is not None:
-            trace.add(hidden, weights, lengths, owners)
-    return hidden[:count] if read is None or rows is not None else hidden[upload(read, device)]
+
+    def _keep_weights(self, layer: Any, *args: Any, **keywords: Any) -> Any:
+        """Layers drop their attention's weights, so these are caught on the way."""
+        outputs: list[Any] = []
+        with ExitStack() as hooks:
+            for module in layer.modules():
+                if type(module).__name__.endswith("Attention"):
+                    hooks.enter_context(module.register_forward_hook(lambda *call: outputs.append(call[2])))
+            output = layer(*args, output_attentions=True, **keywords)
+        if not outputs or not isinstance(outputs[0], tuple) or outputs[0][1] is None:
+            raise ValueError("For this encoder's attentions, load it with attn_implementation='eager'.")
+        self._weights.append(outputs[0][1])
+        return output
+
+    def collected(self, present: torch.Tensor) -> tuple[tuple | None, tuple | None]:
+        """The hidden states and the attentions as (batch, stream, ...), zero where there is no row."""
+        if not self.observed:
+            return None, None
+
+        def by_stream(values: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+            values = (values * real).unflatten(0, (-1, len(present))).transpose(0, 1)
+            padded = values.new_zeros(*present.shape, *values.shape[2:])
+            padded[:, : values.shape[1]] = values  # below `fusion_layer` there is only the text
+            return padded * present.view(*present.shape, *[1] * (values.ndim - 2))
+
+        *below, top = self._states
+        states, attentions = [], []
+        for at, (values, mask) in enumerate([*below, Rows(final_norm(self.backbone, top.values), top.mask)]):
+            rows = int(by_stream(mask, mask).sum(-1).max())
+            states.append(by_stream(values[:, :rows], mask[:, :rows, None]))
+            if at and self._weights:
+                attentions.append(
+                    by_stream(self._weights[at - 1][..., :rows, :rows], mask[:, None, :rows, None])
+                )
+        return tuple(states) if self.with_states else None, tuple(attentions) or None

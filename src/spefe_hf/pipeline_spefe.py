@@ -1,25 +1,29 @@
 """The "multimodal-sentiment" pipeline."""
 
 import itertools
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from transformers import AutoModel, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .hub_spefe import complete_upload
-from .packing_spefe import upload
-from .precision_spefe import Bf16Twin, gains_from_bf16
-from .processing_spefe import MODALITIES, check_text, describe_dataset, is_from_media, iterate_clips
+from .clip_spefe import Clip
+from .common_spefe import MEDIA_SUFFIXES, MODALITIES, describe_dataset, is_from_media, output_slices
+from .explaining_spefe import MAX_EXPLAINED_WORDS, explain_clip
+from .files_spefe import staged
+from .hub_spefe import complete_upload, saving
+from .processing_spefe import check_text, cut_to_limit, iterate_clips, past_limit
+
+logger = logging.getLogger(__name__)
 
 TASK = "multimodal-sentiment"
-NEUTRAL_WITHIN = 0.5
-MAX_EXPLAINED_WORDS = 500  # each word costs one more pass over the clip
 
 _READ_KEYS = ("id", "text", *MODALITIES, "media", "feature_set")
 _IGNORED_KEYS = ("group", "label", "emotions")  # the rest of a dataset row
@@ -28,33 +32,15 @@ _BATCHES_TO_SORT = 16  # how far ahead the input is read, to find clips of like 
 _ROWS_PER_CLIP = 384  # a batch is closed early if its clips average more, which bounds its memory
 
 
-def sentiment_label(score: float) -> str:
-    return "neutral" if abs(score) <= NEUTRAL_WITHIN else "positive" if score > 0 else "negative"
-
-
-def result_scores(result: dict[str, Any]) -> list[float]:
-    return list(result["scores"].values()) if "scores" in result else [result["score"]]
-
-
-@dataclass
-class Clip:
-    """A clip as the model sees it."""
-
-    ids: Any  # (tokens,)
-    features: dict[str, np.ndarray]  # (steps, width), standardised; only the modalities that are used
-    text: str = ""
-
-    @property
-    def rows(self) -> int:
-        return len(self.ids) + sum(len(self.ids) + len(steps) for steps in self.features.values())
-
-
 class SpefePipeline(Pipeline):
-    """Scores clips from -3 to +3.
+    """Scores clips.
 
-    A clip is a string (always text), a dict with `text` and optionally `audio`, `video` and `id`, or a
+    A clip is a string of text, a dict with `text` and optionally `audio`, `video` and `id`, or a
     media file: a `Path`, or a dict with `media` and optionally `text`. One clip gives one result; a list or
     a `Dataset` gives a list, and a generator gives an iterator, all in the input's order.
+
+    A clip with no words and no features has None for its score. So has a text past the limit, whose result
+    gives the `error`; alone, it raises.
 
     Args:
         batch_size: Clips in one pass.
@@ -76,14 +62,15 @@ class SpefePipeline(Pipeline):
 
     model: Any
     processor: Any
+    # Given a model, a context in which it runs sooner, or None. The installed package sets this.
+    reduced_precision: ClassVar[Callable[[Any], Any] | None] = None
 
     def __init__(self, model: Any, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(model, **kwargs)
         if self.processor is None:
             raise ValueError("The pipeline needs the model's processor: pass processor=.")
-        placed = set(map(str, getattr(model, "hf_device_map", {}).values()))
-        reduce = dtype == "auto" and len(placed) <= 1 and "disk" not in placed
-        self._twin = Bf16Twin(model) if reduce and gains_from_bf16(model) else None
+        choose = type(self).reduced_precision
+        self._precision = (choose(model) if choose and dtype == "auto" else None) or nullcontext
 
     def _sanitize_parameters(self, explain: bool | None = None, **unknown: Any) -> tuple[dict, dict, dict]:
         if unknown:
@@ -92,31 +79,60 @@ class SpefePipeline(Pipeline):
 
     def __call__(self, inputs: Any, **options: Any) -> Any:  # type: ignore[override]
         if isinstance(inputs, str | bytes | os.PathLike | Mapping) or not isinstance(inputs, Iterable):
-            return next(self.stream([inputs], **options))
+            return next(self.stream([inputs], **options, _alone=True))
         results = self.stream(inputs, **options)
         return list(results) if hasattr(inputs, "__len__") else results
 
-    def stream(self, inputs: Iterable[Any], batch_size: int | None = None, **options: Any) -> Iterator[dict]:
+    def stream(
+        self, inputs: Iterable[Any], batch_size: int | None = None, _alone: bool = False, **options: Any
+    ) -> Iterator[dict]:
         """Yield one result for each clip, in order, in memory that does not grow with the input."""
         explain = (self._postprocess_params | self._sanitize_parameters(**options)[2]).get("explain", False)
-        batch_size = next(size for size in (batch_size, self._batch_size, _BATCH_SIZE) if size is not None)
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
+        batch_size, places = self._choose_batch_size(batch_size), itertools.count(1)
+        for items in self._chunks(inputs, batch_size):
+            if items[0].get("media") is not None:
+                next(places)
+                yield _named(items[0]) | self._score_media(items[0], batch_size, explain)
+                continue
+            clips = self.tokenize([self.preprocess(item) for item in items])
+            errors = [clip.error or _too_long_to_explain(clip, explain) for clip in clips]
+            used = [[] if error else clip.modalities for clip, error in zip(clips, errors, strict=True)]
+            scorable = list(itertools.compress(clips, used))
+            rows = iter(self.run_clips(scorable, batch_size) if scorable else ())
+            for item, clip, error, modalities, place in zip(items, clips, errors, used, places, strict=False):
+                logits = next(rows) if modalities else None
+                result = _named(item) | self.postprocess(logits) | {"modalities": modalities}
+                if error and _alone:
+                    raise ValueError(_about(item, error))
+                if error:
+                    logger.warning("Clip %r has no score. %s", result.get("id", place), error)
+                    result["error"] = error
+                yield result | explain_clip(self, clip, logits, batch_size) if explain else result
+
+    def stream_logits(self, inputs: Iterable[Any]) -> Iterator[tuple[np.ndarray, list[str]]]:
+        """Each clip's (num_labels,) logits and its modalities, for evaluation, in which every clip counts:
+        an empty one gets what the model gives for nothing, and a text past the limit is cut there."""
+        for items in self._chunks(inputs, self._choose_batch_size(None)):
+            clips = self.tokenize([self.preprocess(item) for item in items])
+            yield from zip(self.run_clips(clips), (clip.modalities for clip in clips), strict=True)
+
+    def _choose_batch_size(self, given: int | None) -> int:
+        size = next(size for size in (given, self._batch_size, _BATCH_SIZE) if size is not None)
+        if size < 1:
+            raise ValueError(f"batch_size must be 1 or more, not {size}.")
+        return size
+
+    def _chunks(self, inputs: Any, batch_size: int) -> Iterator[list[Mapping[str, Any]]]:
+        """The clips as dicts, several batches at a time. A media file takes long, so it comes alone."""
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # iterating would score the headers
             inputs = inputs.to_dict("records")
         usable = self._usable(describe_dataset(inputs).get("feature_set"))
-        items = map(_as_dict, iterate_clips(inputs, ("id", "text", "media", *usable)))
+        ignored = (*_IGNORED_KEYS, *(target["name"] for target in self.model.config.targets))
+        items = (_as_dict(item, ignored) for item in iterate_clips(inputs, ("id", "text", "media", *usable)))
         ahead = batch_size * _BATCHES_TO_SORT if batch_size > 1 else 1
-        # A media file's result takes long, so it is yielded as soon as it is known.
         for is_media, run in itertools.groupby(items, key=lambda item: item.get("media") is not None):
-            if is_media:
-                yield from (_named(item) | self._score_media(item, batch_size, explain) for item in run)
-                continue
-            while chunk := [(_named(item), self.preprocess(item)) for item in itertools.islice(run, ahead)]:
-                scores = self.run_clips(self.tokenize([clip for _, clip in chunk]), batch_size)
-                for (name, clip), score in zip(chunk, scores, strict=True):
-                    result = name | self.postprocess(score) | {"modalities": ["text", *clip.features]}
-                    yield result | self._explain(clip, score, batch_size) if explain else result
+            while chunk := list(itertools.islice(run, 1 if is_media else ahead)):
+                yield chunk
 
     def _usable(self, feature_set: Mapping[str, Any] | None) -> list[str]:
         """The modalities to read. A model of other features scores a recording by its words, and refuses
@@ -137,75 +153,62 @@ class SpefePipeline(Pipeline):
             used = self._usable(item.get("feature_set"))
             features = {name: self.processor.standardize(item.get(name), name) for name in used}
         except ValueError as error:
-            raise ValueError(f"Clip {str(item['id'])!r}: {error}" if "id" in item else str(error)) from None
+            raise ValueError(_about(item, error)) from None
         return Clip((), {name: steps for name, steps in features.items() if steps is not None}, item["text"])
 
     def tokenize(self, clips: list[Clip]) -> list[Clip]:
         """Fill in the ids, for many clips at once."""
         tokens = self.processor.tokenize(clip.text for clip in clips)
-        return [replace(clip, ids=np.array(ids)) for clip, ids in zip(clips, tokens, strict=True)]
+        return [
+            replace(
+                clip,
+                ids=np.array(cut_to_limit(ids)),
+                has_words=self.processor.has_words(clip.text, ids),
+                error=past_limit(clip.text, ids),
+            )
+            for clip, ids in zip(clips, tokens, strict=True)
+        ]
 
     def run_clips(
         self, clips: Sequence[Clip], batch_size: int | None = None, output: str = "logits"
     ) -> np.ndarray:
         """One of the model's outputs, (clips, ...), computed in batches of like length."""
-        batch_size = batch_size or self._batch_size or _BATCH_SIZE
+        batch_size = self._choose_batch_size(batch_size)
         order = sorted(range(len(clips)), key=lambda index: -clips[index].rows)
         parts, done = [], 0
-        while done < len(order):
-            size = min(batch_size, max(1, batch_size * _ROWS_PER_CLIP // clips[order[done]].rows))
-            batch, done = [clips[index] for index in order[done : done + size]], done + size
-            features = {name: [clip.features.get(name) for clip in batch] for name in MODALITIES}
-            parts.append(self._forward(self.processor.pad([clip.ids for clip in batch], **features))[output])
+        if self.model.training:
+            self.model.eval()
+        with torch.no_grad(), self._precision():
+            while done < len(order):
+                size = min(batch_size, max(1, batch_size * _ROWS_PER_CLIP // clips[order[done]].rows))
+                batch, done = [clips[index] for index in order[done : done + size]], done + size
+                features = {name: [clip.features.get(name) for clip in batch] for name in MODALITIES}
+                arrays = self.processor.pad([clip.ids for clip in batch], **features)
+                parts.append(self._forward(arrays)[output])
         values = torch.cat(parts).float().cpu().numpy()[np.argsort(order)]
         if not np.isfinite(values).all():
             raise ValueError("The model's output is not finite: its weights are damaged or overflow.")
         return values
 
     def _forward(self, arrays: dict[str, np.ndarray]) -> Any:  # type: ignore[override]
-        if self.model.training:
-            self.model.eval()
-        # The model reads the masks on the host, so they need not travel.
+        # Only CUDA stages a host array before the call returns; elsewhere it could be freed during the copy.
         inputs = {
-            name: torch.from_numpy(array) if name.endswith("_mask") else upload(array, self.device)
+            name: torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
             for name, array in arrays.items()
         }
-        with torch.no_grad():
-            return (self._twin or self.model)(**inputs, return_dict=True)
+        return self.model(**inputs, return_dict=True)
 
-    def postprocess(self, scores: np.ndarray) -> dict[str, Any]:  # type: ignore[override]
-        """One clip's (num_labels,) outputs as a result. With several, the strongest is the label."""
-        if len(scores) == 1:
-            return {"score": float(scores[0]), "label": sentiment_label(scores[0])}
-        named = dict(zip(self.model.config.id2label.values(), scores.tolist(), strict=True))
-        return {"score": float(scores.max()), "label": max(named, key=named.__getitem__), "scores": named}
-
-    def _explain(self, clip: Clip, scores: np.ndarray, batch_size: int) -> dict[str, Any]:
-        """An effect is the score, less the score with that modality or word left out."""
-        words = clip.text.split()
-        if len(words) > MAX_EXPLAINED_WORDS:
-            raise ValueError(
-                f"explain takes up to {MAX_EXPLAINED_WORDS} words, not {len(words)}. Split the text."
-            )
-        variants = [
-            clip,
-            *(
-                replace(clip, features={k: v for k, v in clip.features.items() if k != name})
-                for name in clip.features
-            ),
-            *(replace(clip, text=" ".join(words[:at] + words[at + 1 :])) for at in range(len(words))),
-        ]
-        whole, *without = self.run_clips(self.tokenize(variants), batch_size)[:, scores.argmax()].tolist()
-        effects = [whole - score for score in without]
-        of_words = effects[len(clip.features) :]
-        total = sum(map(abs, of_words)) or 1.0
-        return {
-            "effects": dict(zip(clip.features, effects, strict=False)),
-            "words": [
-                {"word": word, "effect": effect, "share": abs(effect) / total}
-                for word, effect in zip(words, of_words, strict=True)
-            ],
+    def postprocess(self, logits: np.ndarray | None) -> dict[str, Any]:  # type: ignore[override]
+        """One clip's (num_labels,) logits as a result: the first target's, and any others under `targets`.
+        Without logits, every value is None."""
+        described = {
+            target.name: dict.fromkeys(target.describe(np.zeros(len(target.outputs))))
+            if logits is None
+            else target.describe(logits[columns])
+            for target, columns in output_slices(self.model.config.get_targets())
         }
+        first = described.pop(next(iter(described)))
+        return first | {"targets": described} if described else first
 
     def _score_media(self, item: Mapping[str, Any], batch_size: int, explain: bool) -> dict[str, Any]:
         try:  # absolute and guarded: a checkpoint's code must load where the package is absent
@@ -218,22 +221,43 @@ class SpefePipeline(Pipeline):
 
     def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
         # The base class leaves the processor out, and adds a config entry that demands the trust flag.
-        self.model.save_pretrained(save_directory, **kwargs)
-        self.processor.save_pretrained(save_directory)
+        if kwargs.get("push_to_hub"):  # it takes the repository's name from the folder
+            self.processor.save_pretrained(save_directory)
+            self.model.save_pretrained(save_directory, **kwargs)
+            return
+        with saving(self.model, Path(save_directory)), staged(save_directory) as folder:
+            self.model.save_pretrained(folder, **kwargs)
+            self.processor.save_pretrained(folder)
 
     def _upload_modified_files(self, working_dir: Any, repo_id: str, *args: Any, **kwargs: Any) -> Any:
         complete_upload(self.model, Path(working_dir), repo_id)
         return super()._upload_modified_files(working_dir, repo_id, *args, **kwargs)
 
 
-def _as_dict(item: Any) -> Mapping[str, Any]:
+def _too_long_to_explain(clip: Clip, explain: bool) -> str | None:
+    if explain and (words := len(clip.text.split())) > MAX_EXPLAINED_WORDS:
+        return f"explain takes up to {MAX_EXPLAINED_WORDS} words, not {words}. Split the text."
+    return None
+
+
+def _about(item: Mapping[str, Any], problem: object) -> str:
+    return f"Clip {str(item['id'])!r}: {problem}" if "id" in item else str(problem)
+
+
+def _as_dict(item: Any, ignored: Sequence[str]) -> Mapping[str, Any]:
     if isinstance(item, str):
+        name = item.strip()
+        if name.lower().endswith(MEDIA_SUFFIXES) and os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113 (never raise)
+            raise ValueError(
+                f"{name!r} names a recording, but a string is text. Pass Path({name!r}) to score the file, "
+                f"or {{'text': {name!r}}} to score its name."
+            )
         return {"text": item}
     if isinstance(item, os.PathLike):
         return {"media": item}
     if not isinstance(item, Mapping):
         raise ValueError(f"A clip is a string, a dict or a Path, not {type(item).__name__}.")
-    if unknown := [key for key in item if key not in _READ_KEYS + _IGNORED_KEYS]:
+    if unknown := [key for key in item if key not in _READ_KEYS and key not in ignored]:
         raise ValueError(f"Unknown key {unknown[0]!r} in a clip. Use {', '.join(_READ_KEYS)}.")
     return item
 

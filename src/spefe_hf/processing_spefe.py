@@ -1,8 +1,10 @@
 """Turns text and feature matrices into model input, treating new clips as the training clips were."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,24 +16,45 @@ from .common_spefe import (  # noqa: F401
     FORMAT_VERSION,
     MAX_DEVIATIONS,
     MODALITIES,
+    MOSEI_EMOTIONS,
+    SENTIMENT,
+    Target,
     check_format_version,
     check_width,
     describe_dataset,
     is_from_media,
     parse_description,
 )
+from .files_spefe import naming_damage, staged
 
 MAX_TOKENS = 20_000  # in one clip: about two hours of speech
-MAX_CHARACTERS = 10 * MAX_TOKENS  # refuses a huge text before it is tokenized
-_APOSTROPHES = "'\u2018\u2019\u02bc"
+MAX_CHARACTERS = 10 * MAX_TOKENS  # no more of a text is tokenized
+_APOSTROPHES = "'\u2018\u2019\u02bc\x92"  # the last is Windows-1252's, read as Latin-1
 _RARE = 0.01  # a trait in fewer training texts than this is a stray, not the corpus's form
+_MINUS_SIGN = re.compile(r"(?<!\S)[-\N{MINUS SIGN}](?=\d)")
+# `pipeline` hands the model's options, such as `dtype`, to the processor too. The tokenizer would keep them,
+# and then save them or fail to.
+_LOADING_OPTIONS = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token",
+    "trust_remote_code", "use_fast", "normalization", "text_form", "max_feature_steps",
+)  # fmt: skip
 
 
 def check_text(text: Any) -> None:
     if not isinstance(text, str):
         raise ValueError(f"A clip's text must be a string, not {type(text).__name__}.")
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"A text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. Split it.")
+
+
+def past_limit(text: str, ids: Sequence[int]) -> str | None:
+    """Why a text with these tokens is too long to be one clip, or None."""
+    for count, limit, unit in ((len(text), MAX_CHARACTERS, "characters"), (len(ids), MAX_TOKENS, "tokens")):
+        if count > limit:
+            return f"The text has {count:,} {unit}; the limit is {limit:,}. Split it."
+    return None
+
+
+def cut_to_limit(ids: Sequence[int]) -> Sequence[int]:
+    return ids if len(ids) <= MAX_TOKENS else [*ids[: MAX_TOKENS - 1], ids[-1]]
 
 
 def iterate_clips(dataset: Any, columns: Iterable[str]) -> Iterator[Mapping[str, Any]]:
@@ -43,28 +66,6 @@ def iterate_clips(dataset: Any, columns: Iterable[str]) -> Iterator[Mapping[str,
     for batch in dataset.select_columns(columns).with_format("numpy").iter(256):
         for values in zip(*batch.values(), strict=True):
             yield dict(zip(batch, values, strict=True))
-
-
-class HostMasks:
-    """A batch's masks as NumPy arrays. Not a mapping, so that the Trainer leaves it on the host."""
-
-    def __init__(self, masks: dict[str, np.ndarray]) -> None:
-        self.masks = masks
-
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Stays where it is when a training loop moves each value of a batch."""
-        return self
-
-    def get(self, name: str, mask: torch.Tensor | None, values: torch.Tensor) -> np.ndarray:
-        """(batch, length) booleans for `values`, fetched from the device only if there is no copy."""
-        shape = tuple(values.shape[:2])
-        if mask is None:
-            return np.ones(shape, dtype=bool)
-        if mask.shape != shape:
-            raise ValueError(f"{name} has shape {tuple(mask.shape)}, but its input needs {shape}.")
-        if not mask.is_cpu and name in self.masks and self.masks[name].shape == shape:
-            return self.masks[name]
-        return mask.bool().cpu().numpy()
 
 
 def _is_punctuation(character: str) -> bool:
@@ -167,6 +168,21 @@ class SpefeProcessor(ProcessorMixin):
         self.feature_set = feature_set
         self.format_version = format_version
         super().__init__(tokenizer)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers builds without its files
+            raise OSError(f"{tokenizer.name_or_path} has no tokenizer.json. Copy or download it again.")
+
+    @classmethod
+    def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        own = {key: value for key, value in kwargs.items() if key in _LOADING_OPTIONS or key.startswith("_")}
+        with naming_damage(name):
+            return super().from_pretrained(name, *args, **own)
+
+    def save_pretrained(self, save_directory: Any, push_to_hub: bool = False, **kwargs: Any) -> Any:
+        if push_to_hub:  # it takes the repository's name from the folder
+            return super().save_pretrained(save_directory, True, **kwargs)
+        with staged(save_directory) as folder:
+            files = super().save_pretrained(folder, **kwargs)
+        return [str(Path(save_directory, Path(file).name)) for file in files]
 
     @classmethod
     def from_backbone(
@@ -179,7 +195,8 @@ class SpefeProcessor(ProcessorMixin):
         **hub: Any,
     ) -> Self:
         """Take the backbone's tokenizer, and learn the text's form and the statistics from `train`."""
-        tokenizer = AutoTokenizer.from_pretrained(backbone, **hub)
+        with naming_damage(backbone):
+            tokenizer = AutoTokenizer.from_pretrained(backbone, **hub)
         if isinstance(train, Mapping):
             raise ValueError("The processor learns from the training split alone: pass data['train'].")
         moments: dict[str, _Moments] = {}
@@ -241,25 +258,29 @@ class SpefeProcessor(ProcessorMixin):
     def normalize_text(self, text: str) -> str:
         """Give text the form of the training text: "I didn't." -> "i didnt", after training on MOSI."""
         check_text(text)
-        text = unicodedata.normalize("NFC", text)
+        text = unicodedata.normalize("NFC", text[:MAX_CHARACTERS])
         table = dict.fromkeys(map(ord, _APOSTROPHES), "'" if self.text_form["apostrophes"] else "")
         if not self.text_form["punctuation"]:
+            text = _MINUS_SIGN.sub("minus ", text)  # as it is spoken, or "-3" would be "3"
             table |= {ord(character): " " for character in set(text) if _is_punctuation(character)}
         text = " ".join(text.translate(table).split())
         return text if self.text_form["case"] else text.lower()
 
     def tokenize(self, texts: Iterable[str]) -> list[list[int]]:
         """Token ids, uncut: the model deals with its own limit. A typed "[SEP]" stays text."""
-        ids = self.tokenizer(
+        return self.tokenizer(
             [self.normalize_text(text) for text in texts],
             split_special_tokens=True,
             return_attention_mask=False,
             return_token_type_ids=False,
             verbose=False,
         )["input_ids"]
-        if (longest := max(map(len, ids))) > MAX_TOKENS:
-            raise ValueError(f"A text has {longest:,} tokens; the limit is {MAX_TOKENS:,}. Split it.")
-        return ids
+
+    def has_words(self, text: str, ids: Sequence[int]) -> bool:
+        """Whether the model gets any letter or digit of this text, and not just symbols or unknown tokens."""
+        if self.tokenizer.unk_token_id in ids:
+            text = self.tokenizer.decode(ids, skip_special_tokens=True)
+        return len(ids) > 2 and any(map(str.isalnum, text))
 
     def standardize(self, features: Any, modality: str) -> np.ndarray | None:
         """One clip's (steps, width) as the model sees it, NaN still in place. None if nothing is known."""
@@ -301,10 +322,12 @@ class SpefeProcessor(ProcessorMixin):
         audio: Any = None,
         video: Any = None,
         return_tensors: str | None = "pt",
+        truncation: bool = False,
     ) -> BatchFeature:
         """Prepare one clip, or a list of them. Each clip's audio and video is (steps, width) or None.
 
         A row of NaN is a missing step. Any other value that is not finite becomes its column's mean.
+        A text past MAX_TOKENS is an error, unless `truncation` cuts it there.
         """
         if isinstance(text, str):
             text, audio, video = [text], [audio], [video]
@@ -318,28 +341,46 @@ class SpefeProcessor(ProcessorMixin):
                     f"There are {len(text)} texts but {len(clips)} {name} matrices. Give one for each."
                 )
             features[name] = [self.standardize(clip, name) for clip in clips]
-        return BatchFeature(self.pad(self.tokenize(text), **features), tensor_type=return_tensors)
+        ids = self.tokenize(text)
+        if not truncation and (problem := next(filter(None, map(past_limit, text, ids)), None)):
+            raise ValueError(problem)
+        return BatchFeature(self.pad(list(map(cut_to_limit, ids)), **features), tensor_type=return_tensors)
 
-    def collate(self, clips: Sequence[Mapping[str, Any]], label_column: str = "label") -> dict[str, Any]:
-        """A Trainer's `data_collator`, for dataset rows. Use `label_column="emotions"` for six outputs."""
+    def collate(
+        self,
+        clips: Sequence[Mapping[str, Any]],
+        label_column: str = "label",
+        targets: Sequence[Target | Mapping[str, Any]] | None = None,
+    ) -> dict[str, Any]:
+        """A Trainer's `data_collator`, for dataset rows.
+
+        The labels are the numbers in `label_column`. For classes or several targets, pass the model's
+        `config.targets`.
+        """
         if "text" not in clips[0]:
             raise ValueError("The rows have no text. With a stock Trainer, set remove_unused_columns=False.")
         columns = {name: [clip.get(name) for clip in clips] for name in ("text", *MODALITIES)}
-        batch: dict[str, Any] = dict(self(**columns))  # type: ignore[arg-type]
-        masks = {name: mask.bool().numpy() for name, mask in batch.items() if name.endswith("_mask")}
-        batch["host_masks"] = HostMasks(masks)
-        if label_column in clips[0]:
-            labels = np.array([clip[label_column] for clip in clips], dtype=np.float32)
-            check_labels(labels, [clip.get("id", clip["text"]) for clip in clips], label_column)
+        batch: dict[str, Any] = dict(self(**columns, truncation=True))  # type: ignore[arg-type]
+        stated = [Target.of(target) for target in targets or ()]
+        if names := [
+            name for name in [target.name for target in stated] or [label_column] if name in clips[0]
+        ]:
+            if stated:
+                labels = np.hstack([each.encode([clip.get(each.name) for clip in clips]) for each in stated])
+            elif isinstance(clips[0][label_column], str):
+                raise ValueError("The labels are classes. Collate with targets=model.config.targets.")
+            else:
+                labels = np.array([clip[label_column] for clip in clips], dtype=np.float32)
+            check_labels(labels, [clip.get("id", clip["text"]) for clip in clips], " and ".join(names))
             batch["labels"] = torch.from_numpy(labels)
         return batch
 
 
 def check_labels(labels: np.ndarray, ids: Sequence[Any], column: str) -> None:
-    """Name the first clip whose label is missing or not finite."""
-    finite = np.isfinite(labels).reshape(len(labels), -1).all(1)
-    if not finite.all():
-        index = int(finite.argmin())
+    """Name the first clip that has no label at all, or an infinite one."""
+    rows = labels.reshape(len(labels), -1)
+    if (bad := np.isnan(rows).all(1) | np.isinf(rows).any(1)).any():
+        index = int(bad.argmax())
         raise ValueError(
             f"Clip {str(ids[index])!r} has {labels[index]} as its {column}. Correct or remove it."
         )

@@ -132,7 +132,7 @@ def test_only_the_model_goes_up(hub, pushed, tmp_path_factory, demo):
     assert not any(secret.encode() in content for secret in private for content in files.values())
     assert TOKEN not in (pushed / "results.json").read_text()
     config = json.loads(files["config.json"])
-    assert (config["format_version"], config["feature_set"]["audio"]["extractor"]) == (1, "synthetic")
+    assert (config["format_version"], config["feature_set"]["audio"]["extractor"]) == (2, "synthetic")
 
 
 def test_a_process_without_the_package_gets_the_same_scores(hub, pushed, tmp_path):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from media_files import grey_pictures, read_pictures, read_sound, silence, write_media
 
+from spefe_hf.errors import ReaderError
 from spefe_hf.media import decoding, iter_segments
 from spefe_hf.media.decoding import iter_pictures, open_container, probe
-from spefe_hf.media.errors import ReaderError
 from spefe_hf.media.sound import SAMPLE_RATE
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning")

@@ -12,8 +12,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from spefe_hf.data import convert_source, extraction, load_sentiment_dataset, source_info
+from spefe_hf.errors import ModelUnavailableError, ReaderError
 from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, recognition
-from spefe_hf.media.errors import ModelUnavailableError, ReaderError
 from spefe_hf.output import exclusive
 
 pytestmark = pytest.mark.usefixtures("coded_speech")

@@ -24,7 +24,9 @@ def damaged_copy(folder, target, key):
     return target
 
 
-@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize(
+    "model_type", ["bert", "roberta", "distilbert", "modernbert", "electra", "mpnet", "albert"]
+)
 def test_pretrained_encoder_and_token_head_arrive(tmp_path, model_type):
     stock = AutoModelForMaskedLM.from_pretrained(write_backbone(tmp_path / "a", model_type))
     with torch.no_grad():
@@ -129,7 +131,7 @@ def test_checkpoints_and_encoders_are_not_confused(tiny_backbone, saved_model):
         SpefeForSentimentRegression.from_pretrained(tiny_backbone)
 
 
-@pytest.mark.parametrize("model_type", ["distilbert", "gpt2", "deberta-v2"])
+@pytest.mark.parametrize("model_type", ["gpt2", "t5", "bart", "vit"])
 def test_an_unsupported_backbone_is_refused_by_name(tmp_path, model_type):
     AutoConfig.for_model(model_type).save_pretrained(tmp_path)
     with pytest.raises(ValueError, match=rf"\({model_type}\) is not supported"):
@@ -163,7 +165,7 @@ def test_a_misspelt_setting_is_an_error(saved_model):
 )
 def test_a_later_format_is_refused(saved_model, tmp_path, file, auto):
     path = shutil.copytree(saved_model, tmp_path / "model") / file
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         auto.from_pretrained(path.parent)
 

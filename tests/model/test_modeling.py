@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import WORDS, build_model, random_clips, without_dropout
 
-from spefe_hf.encoder_spefe import dropout
 from spefe_hf.layers_spefe import encode_positions
 
 
@@ -23,7 +22,7 @@ def test_position_encoding_matches_the_formula():
     expected = 0.3 * 2 + 0.7 * torch.tensor(
         [[one * one, one * two, one * three], [three * one, three * two, three**2]]
     )
-    encoded = encode_positions(torch.full((2, 3), 2.0), np.array([0, 2]), alpha=0.7)
+    encoded = encode_positions(torch.full((1, 3, 3), 2.0), alpha=0.7)[0, [0, 2]]
     torch.testing.assert_close(encoded, expected)
 
 
@@ -123,7 +122,7 @@ def test_hidden_states_and_attentions(model, processor):
 def test_activation_checkpointing_recomputes_the_same_gradients(tiny_backbone, processor):
     batch, results = processor.collate(random_clips(0)), []
     for recompute in (False, True):
-        model, calls = build_model(tiny_backbone).train(), []
+        model, calls = build_model(tiny_backbone, fusion_layer=1).train(), []
         if recompute:
             getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
         model.backbone.encoder.layer[0].intermediate.register_forward_hook(
@@ -135,9 +134,9 @@ def test_activation_checkpointing_recomputes_the_same_gradients(tiny_backbone, p
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("rate", [0.0001, 0.1, 0.38, 0.99])
-def test_dropout_has_the_right_rate_and_keeps_the_mean(dtype, rate):
-    dropped = dropout(torch.ones(999, 1001, dtype=dtype), rate, training=True).double()
-    assert (dropped == 0).double().mean() == pytest.approx(rate, abs=0.004)
-    assert dropped.mean() == pytest.approx(1, abs=0.004 / (1 - rate) ** 0.5)
+def test_an_edited_mask_counts(model, processor):
+    batch = processor.collate(random_clips(0))
+    batch["audio_mask"][:] = False
+    without = {name: value for name, value in batch.items() if not name.startswith("audio")}
+    assert all(torch.is_tensor(value) for value in batch.values())
+    torch.testing.assert_close(model(**batch).logits, model(**without).logits)

@@ -1,11 +1,11 @@
-"""The packed model against the plain padded one."""
+"""The model, packed and plain, against one written from the paper's equations."""
 
 import pytest
 import torch
 from oracle import padded_spefe, total_loss
 from tiny import build_model, random_clips, without_dropout, write_backbone
 
-from spefe_hf import modeling_spefe, packing_spefe
+from spefe_hf import damage_spefe, packing_spefe
 
 VARIANTS = {
     "paper": {},
@@ -22,8 +22,8 @@ VARIANTS = {
 
 def record(monkeypatch, name):
     """Keep the random choices of the packed pass, so that the oracle can be given the same."""
-    choose, results = getattr(modeling_spefe, name), []
-    monkeypatch.setattr(modeling_spefe, name, lambda *args: results.append(choose(*args)) or results[-1])
+    choose, results = getattr(damage_spefe, name), []
+    monkeypatch.setattr(damage_spefe, name, lambda *args: results.append(choose(*args)) or results[-1])
     return results
 
 
@@ -33,24 +33,21 @@ def gradients(model, loss):
     )
 
 
-@pytest.mark.parametrize("pairs_for_a_group", [10, 10**9])
+@pytest.mark.parametrize(("attention", "pairs_for_a_group"), [("sdpa", 10), ("sdpa", 10**9), ("eager", 0)])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_training_pass_equals_oracle(tiny_backbone, processor, monkeypatch, variant, pairs_for_a_group):
+def test_training_pass_equals_oracle(
+    tiny_backbone, processor, monkeypatch, variant, attention, pairs_for_a_group
+):
     monkeypatch.setattr(packing_spefe, "_PAIRS_FOR_A_GROUP", pairs_for_a_group)
-    model = without_dropout(build_model(tiny_backbone, swap_probability=0.5, **VARIANTS[variant])).train()
+    settings = {"swap_probability": 0.5, "attn_implementation": attention} | VARIANTS[variant]
+    model = without_dropout(build_model(tiny_backbone, **settings)).train()
     batch = processor.collate(random_clips(1, count=9))
     masks, donors = record(monkeypatch, "choose_masked"), record(monkeypatch, "choose_donors")
     output = model(**batch)
 
-    masked = None
-    if masks:
-        masked = (
-            batch["attention_mask"]
-            .bool()
-            .masked_scatter(batch["attention_mask"].bool(), torch.tensor(masks[0]))
-        )
-        assert masked.any()
-    assert all((donor != range(9)).any() for donor in donors)
+    masked, donors = masks[0] if masks else None, [donor.tolist() for donor in donors]
+    assert masked is None or masked.any()
+    assert list(range(9)) not in donors
     logits, terms = padded_spefe(
         model, batch, masked, dict(zip(model.config.modalities, donors, strict=False))
     )
@@ -65,7 +62,9 @@ def test_training_pass_equals_oracle(tiny_backbone, processor, monkeypatch, vari
 @pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta", "camembert"])
 def test_scores_equal_oracle_for_each_family(tmp_path, processor, model_type, attention):
     model = build_model(write_backbone(tmp_path, model_type), attn_implementation=attention)
-    assert model.backbone.config._attn_implementation == attention
+    assert model.backbone.config._attn_implementation == {"sdpa": packing_spefe.ATTENTION}.get(
+        attention, attention
+    )
     batch = processor.collate(random_clips(2, count=20, longest=30))
     torch.testing.assert_close(model(**batch).logits, padded_spefe(model, batch)[0], atol=1e-5, rtol=1e-4)
 

@@ -118,7 +118,7 @@ def show_sentence(pipe: SpefePipeline, sentence: str | None) -> str:
     if not sentence or not sentence.strip():
         return _render("message", text="Type a sentence first.")
     try:
-        result = pipe(sentence, explain=True)
+        result = pipe({"text": sentence}, explain=True)
     except ValueError as error:
         return _render("message", text=str(error))
     if result["score"] is None:

@@ -33,14 +33,13 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
     A source that names no splits is one split, `all`, unless another is asked for or it is the very data
     that the model was trained on. Then it is divided as training divides it, which spares its test clips.
     """
-    from ..common_spefe import MOSEI_EMOTIONS, SENTIMENT
     from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
     from ..evaluation.stored_split import split_by_group
     from ..evaluation.training_clips import TrainingClips
 
     known, options = TrainingClips.of(model), source_options(args) | {"label_range": args.label_range}
     data = load_sentiment_dataset(args.source, require_labels=False, **options)
-    check_label_scale(data, args.source, [SENTIMENT if model.config.num_labels == 1 else MOSEI_EMOTIONS])
+    check_label_scale(data, args.source, model.config.get_targets())
     divisions: list[Mapping[str, Any]] = [data]
     chosen: Mapping[str, Any] = data
     if source_info(data)["split"] == "none":

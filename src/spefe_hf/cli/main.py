@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import convert, demo, evaluate, extract, inspect, predict, push, study, train
+from . import convert, demo, evaluate, export, extract, inspect, predict, push, study, train
 
-COMMANDS = (train, evaluate, predict, inspect, convert, extract, study, demo, push)
+COMMANDS = (train, evaluate, predict, inspect, convert, extract, study, demo, export, push)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -133,7 +133,7 @@ def _split_files(out: Path) -> list[Path]:
 
 
 def _write_split(dataset: Dataset, split: str, path: Path) -> None:
-    description = {"feature_set": {}} | source_info(dataset) | {"version": FORMAT_VERSION, "part": split}
+    description = {"feature_set": {}, "version": FORMAT_VERSION} | source_info(dataset) | {"part": split}
     schema = dataset.features.arrow_schema
     ours = {METADATA_KEY: json.dumps(description), _COLUMNS_KEY: json.dumps(schema.names)}
     schema = schema.with_metadata(schema.metadata | ours)

@@ -13,7 +13,7 @@ import torch
 from datasets import DatasetDict
 from tqdm.auto import tqdm
 
-from ..media.errors import ModelUnavailableError, ReaderError
+from ..errors import ModelUnavailableError, ReaderError
 from ..media.left_out import LeftOut
 from ..media.segments import FEATURE_SET, iter_segments, join_segments
 from ..media.transcripts import TranscriptError
@@ -84,6 +84,7 @@ def extract_dataset(
     source = Source(str(table), table.name, {}, require_labels, seed, label_range=label_range, format="media")
     source.inherit({"feature_set": FEATURE_SET})
     jobs = _read_jobs(opened, table.parent, out / STORE)
+    source.note_all(opened.notes)
     with claim_output(out, table):
         check_replaceable(out, overwrite=overwrite or _came_from(table, out))
         _check_failure_list(out)

@@ -5,15 +5,13 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import chardet
+from ..text_encoding import WESTERN, encoding_of
 
 HEADER_SEARCH_LINES = 30
-# What spreadsheets save. CH-SIMS's labels are GB 18030 once a Chinese Excel has saved them.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030")
+_ENCODINGS = (*WESTERN, "gb18030")  # CH-SIMS's labels, once a Chinese Excel has saved them
 
 
 @dataclass
@@ -36,11 +34,8 @@ class TextFile:
 
 
 def plain_text(path: Path) -> TextFile:
-    with path.open("rb") as file:  # ASCII lines say nothing of the encoding, and may be most of a huge file
-        sample = b"".join(islice((line for line in file if not line.isascii()), 200))
-    encoding = (
-        chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)["encoding"] or "utf-8"
-    )
+    with path.open("rb") as file:
+        encoding = encoding_of(file, _ENCODINGS)
     guessed = not encoding.lower().startswith("utf-8")
     return TextFile(path, encoding, notes={f"files whose encoding was taken to be {encoding}": guessed})
 

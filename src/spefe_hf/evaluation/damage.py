@@ -1,77 +1,76 @@
-"""Ways to damage prepared clips. None changes its input, and level 0 gives the clips back as they were.
+"""The robustness curves' damage to prepared clips. None changes its input, and level 0 changes nothing.
 
 Each draws the same random numbers whatever the level, so that with one seed a level's damage contains that
 of the levels below, and a curve shows the level and not the draw.
 """
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 
-from ..pipeline_spefe import Clip
-from ..processing_spefe import MAX_DEVIATIONS, MODALITIES
+from .. import damage_spefe
+from ..clip_spefe import Clip
+from ..common_spefe import MODALITIES
+from ..rows_spefe import Batch, Rows
 
 
-def _with(clip: Clip, modality: str, steps: np.ndarray) -> Clip:
-    return replace(clip, features=clip.features | {modality: steps})
-
-
-def _present(steps: np.ndarray) -> np.ndarray:
-    return ~np.isnan(steps).all(1)
+def _changed(clip: Clip, modality: str, change: Callable[[Rows], Rows]) -> Clip:
+    if modality not in clip.features:
+        return clip
+    text, features = clip.as_batch()
+    return Clip.from_batch(Batch(text, features | {modality: change(features[modality])}))
 
 
 def erase_positions(clips: Sequence[Clip], rate: float, unknown: int, rng: np.random.Generator) -> list[Clip]:
-    """LNLN's protocol: with chance `rate`, a token becomes `unknown` and a feature row becomes zero.
-
-    The first and last token stay. An erased row is still a row: the model is not told which they are.
-    """
+    """LNLN's protocol: with chance `rate`, a token becomes `unknown` and a feature row becomes zero."""
     # A generator for each modality, so that a text-only model loses the very tokens that a full one does.
     rngs = dict(zip(("text", *MODALITIES), rng.spawn(1 + len(MODALITIES)), strict=True))
-    damaged = []
-    for clip in clips:
-        ids, features = clip.ids.copy(), {name: steps.copy() for name, steps in clip.features.items()}
-        ids[1:-1][rngs["text"].random(len(ids) - 2) < rate] = unknown
-        for name, steps in features.items():
-            steps[(rngs[name].random(len(steps)) < rate) & _present(steps)] = 0
-        damaged.append(Clip(ids, features))
-    return damaged
+
+    def erased(clip: Clip) -> Clip:
+        text, features = clip.as_batch()
+        chosen = torch.from_numpy(np.pad(rngs["text"].random(len(clip.ids) - 2) < rate, 1))
+        for name, rows in features.items():
+            features[name] = damage_spefe.erase(
+                rows, torch.from_numpy(rngs[name].random(rows.mask.shape) < rate)
+            )
+        return Clip.from_batch(Batch(damage_spefe.erase(text, chosen, unknown), features))
+
+    return [erased(clip) for clip in clips]
 
 
 def add_noise(
     clips: Sequence[Clip], modality: str, deviation: float | np.ndarray, rng: np.random.Generator
 ) -> list[Clip]:
-    """Gaussian noise in units of each column's deviation, bounded as the processor bounds any value."""
+    """Gaussian noise in units of each column's deviation."""
 
-    def noisy(steps: np.ndarray) -> np.ndarray:
-        return (steps + deviation * rng.standard_normal(steps.shape)).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    def noisy(rows: Rows) -> Rows:
+        return damage_spefe.add_noise(
+            rows, torch.from_numpy(deviation * rng.standard_normal(rows.values.shape))
+        )
 
-    return [
-        _with(clip, modality, noisy(clip.features[modality])) if modality in clip.features else clip
-        for clip in clips
-    ]
+    return [_changed(clip, modality, noisy) for clip in clips]
 
 
 def shift_steps(clips: Sequence[Clip], modality: str, share: float) -> list[Clip]:
-    """Delay the steps by a share of the clip, rounded up. They wrap round, so that only timing is lost."""
-
-    def delayed(steps: np.ndarray) -> np.ndarray:
-        return np.roll(steps, math.ceil(share * len(steps)), axis=0)
-
-    return [
-        _with(clip, modality, delayed(clip.features[modality])) if modality in clip.features else clip
-        for clip in clips
-    ]
+    shares = torch.tensor([share], dtype=torch.float64)
+    return [_changed(clip, modality, lambda rows: damage_spefe.delay(rows, shares)) for clip in clips]
 
 
 def shuffle_clips(clips: Sequence[Clip], modality: str, share: float, rng: np.random.Generator) -> list[Clip]:
-    """Give a share of the clips another clip's features, resampled so that only the content changes."""
+    """Give a share of the clips another clip's features."""
+
+    def swapped(clip: Clip, other: Clip) -> Clip:
+        donor = other.as_batch().features[modality]
+
+        def swap(rows: Rows) -> Rows:
+            pair = damage_spefe.swap(Rows.stack([rows, donor]), torch.tensor([1, 1]))
+            return Rows(pair.values[:1, : rows.mask.shape[1]], rows.mask)
+
+        return _changed(clip, modality, swap)
+
     having = rng.permutation([index for index, clip in enumerate(clips) if modality in clip.features])
     damaged = list(clips)
     for own, other in zip(having[: round(share * len(having))], np.roll(having, 1), strict=False):
-        steps, donor = clips[own].features[modality].copy(), clips[other].features[modality]
-        present, donor = _present(steps), donor[_present(donor)]
-        steps[present] = donor[(2 * np.arange(present.sum()) + 1) * len(donor) // (2 * present.sum())]
-        damaged[own] = _with(clips[own], modality, steps)
+        damaged[own] = swapped(clips[own], clips[other])
     return damaged

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..pipeline_spefe import sentiment_label
+from ..common_spefe import SENTIMENT
 from .charts import Axis, Chart, Line
 from .metrics import EMOTION_PRESENT
 from .scoring import ScoredSplit
@@ -80,7 +80,7 @@ def tsne_map(scored: ScoredSplit, shown: np.ndarray, vectors: np.ndarray) -> Cha
         return None
     places = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), random_state=0).fit_transform(vectors)
     if len(scored.outputs) == 1:
-        kinds = [sentiment_label(label) for label in scored.labels[shown, 0]]
+        kinds = [SENTIMENT.describe([label])["label"] for label in scored.labels[shown, 0]]
     else:
         kinds = [scored.outputs[row.argmax()] if row.max() > 0 else "none" for row in scored.labels[shown]]
     dots = [(x, y, kind, scored.ids[at]) for (x, y), kind, at in zip(places, kinds, shown, strict=True)]

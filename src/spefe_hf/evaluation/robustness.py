@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..hardening_spefe import MAX_NOISE, MAX_SHIFT
+from ..damage_spefe import MAX_NOISE, MAX_SHIFT
 from ..pipeline_spefe import Clip, SpefePipeline
 from . import damage
 from .intervals import bootstrap, read_groups

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..configuration_spefe import SpefeConfig
-from ..pipeline_spefe import SpefePipeline, result_scores
+from ..pipeline_spefe import SpefePipeline
 from ..processing_spefe import EMOTIONS, check_labels, describe_dataset
 from ..scoring.loading import load_pipeline
 from .metrics import sentiment_metrics
@@ -105,9 +105,11 @@ def score_split(
         )
     dataset = dataset if keep else without(dataset, seen)
     labels = read_labels(dataset, config)
-    shown = tqdm(pipe.stream(dataset), name, len(dataset), leave=False, disable=None if progress else True)
-    results = list(shown)
-    used = {modality for result in results for modality in result["modalities"]}
+    shown = tqdm(
+        pipe.stream_logits(dataset), name, len(dataset), leave=False, disable=None if progress else True
+    )
+    logits, read = zip(*shown, strict=True)
+    used = set().union(*read)
     if absent := [modality for modality in config.modalities if modality not in used]:
         logger.warning("%s: the data has no %s, which the model was trained with.", name, " or ".join(absent))
     count = int(seen.sum())
@@ -116,7 +118,7 @@ def score_split(
         dataset["id"][:],
         list(config.id2label.values()),
         labels,
-        np.array([result_scores(result) for result in results], dtype=np.float32),
+        np.array(logits, dtype=np.float32),
         dataset,
         tuple(modality for modality in ("text", *config.modalities) if modality in used),
         training_clips_left_out=count * (not keep) if known.complete or count else None,

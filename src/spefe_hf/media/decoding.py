@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from .errors import ReaderError
+from ..errors import ReaderError
 
 MAX_SECONDS = 4 * 3600
 MAX_PIXELS = 4096 * 4096

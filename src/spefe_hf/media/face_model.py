@@ -22,7 +22,7 @@ from ai_edge_litert.interpreter import Interpreter
 from huggingface_hub import cached_assets_path, is_offline_mode
 from PIL import Image
 
-from .errors import ModelUnavailableError
+from ..errors import ModelUnavailableError
 
 logger = logging.getLogger(__name__)
 

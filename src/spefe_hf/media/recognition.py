@@ -11,8 +11,8 @@ import transformers
 from huggingface_hub import snapshot_download
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from ..precision_spefe import has_fast_bf16
-from .errors import ModelUnavailableError
+from ..errors import ModelUnavailableError
+from ..precision import has_fast_bf16
 from .sound import SAMPLE_RATE
 
 # Pinned, because a new revision would move word times under an unchanged feature set.

@@ -5,8 +5,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
+from ..text_encoding import encoding_of
 from .captions import is_name, spoken_lines
 from .spelling import spell
 
@@ -68,10 +67,14 @@ def _read_text(path: Path) -> str:
         )
     if path.stat().st_size > MAX_TRANSCRIPT_BYTES:
         raise TranscriptError(f"{path} is past the limit of 10 MB for a transcript. Cut it into parts.")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    content = path.read_bytes()
+    try:
+        text = content.decode(encoding_of([content]))
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
         raise TranscriptError(f"{path} is not text. Save the transcript as UTF-8.")
-    return str(text)
+    return text
 
 
 def _parse_subtitles(text: str, webvtt: bool) -> list[Cue]:

@@ -70,7 +70,7 @@ def score_media(
     if timeline:
         overall = pipe(_as_clip(whole.join()), explain=False)
     else:
-        overall = dict.fromkeys(pipe.postprocess(np.zeros(pipe.model.config.num_labels))) | {"modalities": []}
+        overall = pipe.postprocess(None) | {"modalities": []}
     return overall | {"timeline": timeline, "left_out": left_out}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from transformers import TrainingArguments
 
-from ..precision_spefe import has_fast_bf16
+from ..precision import has_fast_bf16
 
 
 @dataclass

@@ -18,6 +18,7 @@ from transformers.trainer_utils import TrainOutput
 from ..evaluation.metrics import sentiment_metrics
 from ..evaluation.scoring import label_column, read_labels
 from ..evaluation.training_clips import TrainingClips, has_rows, without
+from ..families_spefe import embedding_modules, encoder_layers
 from ..figures_spefe import CARD, is_generated, read_card, tensors_digest
 from ..processing_spefe import SpefeProcessor, check_width, describe_dataset
 from .arguments import SpefeTrainingArguments
@@ -120,16 +121,19 @@ class SpefeTrainer(Trainer):
 
     def _freeze(self) -> None:
         backbone, share = self.model.backbone, getattr(self.args, "frozen_share", 0)
-        count = getattr(self.args, "frozen_layers", 0) or round(share * len(backbone.encoder.layer))
-        if count > len(backbone.encoder.layer):
-            raise ValueError(f"frozen_layers is {count}, but the encoder has {len(backbone.encoder.layer)}.")
-        backbone.encoder.layer[:count].requires_grad_(False)
-        if (count or share) and self.is_world_process_zero():
-            logger.info(
-                "Frozen: the lowest %d of the encoder's %d layers", count, len(backbone.encoder.layer)
+        layers = encoder_layers(backbone)
+        count = getattr(self.args, "frozen_layers", 0) or round(share * len(layers))
+        if count > len(layers):
+            raise ValueError(f"frozen_layers is {count}, but the encoder has {len(layers)}.")
+        if not set(layers[:count]).isdisjoint(layers[count:]):
+            raise ValueError(
+                "This encoder's layers share their weights, so the lowest cannot be frozen alone."
             )
-        if getattr(self.args, "freeze_embeddings", False):
-            backbone.embeddings.requires_grad_(False)
+        if (count or share) and self.is_world_process_zero():
+            logger.info("Frozen: the lowest %d of the encoder's %d layers", count, len(layers))
+        embeddings = embedding_modules(backbone) if getattr(self.args, "freeze_embeddings", False) else []
+        for module in (*embeddings, *layers[:count]):
+            module.requires_grad_(False)
 
     def _count_cut_texts(self) -> int:
         if not isinstance(self.train_dataset, Dataset):
