@@ -25,19 +25,13 @@ def label_column(config: SpefeConfig) -> str:
 
 
 def read_labels(dataset: Any, config: SpefeConfig) -> np.ndarray:
-    """(clips, num_labels), checked."""
-    column = label_column(config)
-    if column not in dataset.column_names:
-        raise ValueError(
-            f"A model with {config.num_labels} outputs needs the column {column!r}; the data lacks it."
-        )
-    labels = dataset.with_format("numpy", columns=[column])[:][column].astype(np.float32)
-    check_labels(labels, dataset["id" if "id" in dataset.column_names else "text"], column)
-    labels = labels.reshape(len(labels), -1)
-    if labels.shape[1] != config.num_labels:
-        raise ValueError(
-            f"num_labels is {config.num_labels}, but each clip has {labels.shape[1]} in {column!r}."
-        )
+    """(clips, num_labels), as `Target.encode` gives them. A clip may lack some targets, but not all."""
+    targets = config.get_targets()
+    if not (names := [target.name for target in targets if target.name in dataset.column_names]):
+        raise ValueError(f"The model needs the column {targets[0].name!r}; the data lacks it.")
+    columns = dataset.with_format(None, columns=names)[:]
+    labels = np.hstack([target.encode(columns.get(target.name, [None] * len(dataset))) for target in targets])
+    check_labels(labels, dataset["id" if "id" in dataset.column_names else "text"], " and ".join(names))
     return labels
 
 
