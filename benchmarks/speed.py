@@ -28,7 +28,6 @@ from workloads import build_workload
 
 from spefe_hf.layers_spefe import SpefeTokenHead
 from spefe_hf.output import write_json
-from spefe_hf.precision import Bf16Linear
 
 CONTENDERS = {
     "SPEFE": contenders.ours,
@@ -73,7 +72,7 @@ class Clock:
 
     def _count(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
         """The products of the linear layers and the vocabulary logits, with those of their gradients."""
-        if isinstance(module, torch.nn.Linear | Bf16Linear | SpefeTokenHead):
+        if isinstance(module, torch.nn.Linear | SpefeTokenHead):
             weight = inputs[1] if isinstance(module, SpefeTokenHead) else module.weight
             passes = 1 + torch.is_grad_enabled() * (inputs[0].requires_grad + weight.requires_grad)
             self.flops += 2 * output.numel() * inputs[0].shape[-1] * passes

@@ -10,10 +10,12 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 
 from .common_spefe import Target
 from .configuration_spefe import SpefeConfig
+from .layers_spefe import SpefeFusionGate, SpefeHead
 from .modeling_spefe import SpefeForSentimentRegression
 from .pipeline_spefe import SpefePipeline
 from .precision import reduced_precision
 from .processing_spefe import SpefeProcessor
+from .rows_spefe import Rows
 
 if TYPE_CHECKING:
     from .data import load_sentiment_dataset
@@ -23,9 +25,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Rows",
     "SentimentMetric",
     "SpefeConfig",
     "SpefeForSentimentRegression",
+    "SpefeFusionGate",
+    "SpefeHead",
     "SpefePipeline",
     "SpefeProcessor",
     "SpefeTrainer",

@@ -14,12 +14,11 @@ from .common_spefe import (
     check_format_version,
     refuse_unknown,
 )
-from .hub_spefe import guard_private_pushes
 
 # A checkpoint's config is loaded before its pipeline task is looked up. Importing the pipeline here
 # registers the task in time where the package is absent, and makes every save carry that file.
-from .pipeline_spefe import SpefePipeline
-from .processing_spefe import SpefeProcessor
+from .pipeline_spefe import SpefePipeline  # noqa: F401
+from .privacy_spefe import guard_private_pushes
 
 # These count positions from their padding token's id, so that they have fewer than their table suggests.
 _POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "data2vec-text", "esm")
@@ -207,5 +206,4 @@ class SpefeConfig(PreTrainedConfig):
 
 
 SpefeConfig.register_for_auto_class()
-for _pushable in (SpefeConfig, SpefePipeline, SpefeProcessor):
-    guard_private_pushes(_pushable)
+guard_private_pushes(SpefeConfig)

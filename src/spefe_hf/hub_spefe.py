@@ -1,6 +1,5 @@
-"""What saving and pushing do beyond transformers: a whole repository, true figures, and privacy."""
+"""What saving and pushing do beyond transformers: a whole repository, and true figures."""
 
-import functools
 import logging
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
 from transformers.utils import cached_file
 
 from .figures_spefe import CARD, model_digest, read_card, result_files, true_card
@@ -18,41 +16,6 @@ logger = logging.getLogger(__name__)
 
 TRAINING_CLIPS = "training_clips.json"  # a model carries this file's bytes as `training_clips`
 _LOCATION = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
-
-
-class PublicRepositoryError(ValueError):
-    """A private push would have been public."""
-
-
-def create_repository(name: str, token: str | bool | None, private: bool | None) -> str:
-    """The full id of the repository, new or found. The Hub ignores `private` for one that exists."""
-    api = HfApi(token=token)
-    repo_id = api.create_repo(name, private=private, exist_ok=True).repo_id
-    if private and not api.model_info(repo_id).private:
-        raise PublicRepositoryError(
-            f"{repo_id} exists and is public, so a private push would publish the model. "
-            "Make it private in its settings on the Hub, or choose another name."
-        )
-    return repo_id
-
-
-def guard_private_pushes(cls: Any) -> None:
-    """Make both of a class's ways to the Hub refuse `private=True` for a public repository."""
-    push, save = cls.push_to_hub, cls.save_pretrained
-
-    @functools.wraps(push)
-    def push_to_hub(self: Any, repo_id: str, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("private"):
-            create_repository(repo_id, kwargs.get("token"), True)
-        return push(self, repo_id, *args, **kwargs)
-
-    @functools.wraps(save)
-    def save_pretrained(self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("private") and (kwargs.get("push_to_hub") or args):
-            create_repository(kwargs.get("repo_id", Path(save_directory).name), kwargs.get("token"), True)
-        return save(self, save_directory, *args, **kwargs)
-
-    cls.push_to_hub, cls.save_pretrained = push_to_hub, save_pretrained
 
 
 def card_bytes(card: str, repo_id: str | None = None) -> bytes:

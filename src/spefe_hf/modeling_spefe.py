@@ -25,9 +25,10 @@ from .configuration_spefe import SpefeConfig
 from .damage_spefe import Answers, damage_for_training
 from .encoder_spefe import SpefeEncoder
 from .files_spefe import naming_damage, staged
-from .hub_spefe import complete_upload, guard_private_pushes, load_training_clips, saving
+from .hub_spefe import complete_upload, load_training_clips, saving
 from .layers_spefe import SpefeFusionGate, SpefeHead, SpefeTokenHead, encode_positions
 from .losses_spefe import alignment_losses, task_loss, token_losses
+from .privacy_spefe import guard_private_pushes
 from .rows_spefe import Batch, Rows, is_recording, split_windows
 
 
@@ -168,7 +169,12 @@ class SpefeForSentimentRegression(PreTrainedModel):
         self, joined: torch.Tensor, window_weights: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Each clip's vector and its logits, without autocast: bf16 would round scores to steps of 1/64."""
-        with torch.autocast(joined.device.type, enabled=False):
+        device = joined.device.type
+        with (
+            torch.autocast(device, enabled=False)
+            if torch.amp.is_autocast_available(device)
+            else nullcontext()
+        ):
             joined = joined.to(next(self.score.parameters(), joined).dtype)
             if (
                 window_weights is not None

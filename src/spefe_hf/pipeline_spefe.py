@@ -19,6 +19,7 @@ from .common_spefe import MEDIA_SUFFIXES, MODALITIES, describe_dataset, is_from_
 from .explaining_spefe import MAX_EXPLAINED_WORDS, explain_clip
 from .files_spefe import staged
 from .hub_spefe import complete_upload, saving
+from .privacy_spefe import guard_private_pushes
 from .processing_spefe import check_text, cut_to_limit, iterate_clips, past_limit
 
 logger = logging.getLogger(__name__)
@@ -126,7 +127,7 @@ class SpefePipeline(Pipeline):
         """The clips as dicts, several batches at a time. A media file takes long, so it comes alone."""
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # iterating would score the headers
             inputs = inputs.to_dict("records")
-        usable = self._usable(describe_dataset(inputs).get("feature_set"))
+        usable = self.usable_modalities(describe_dataset(inputs).get("feature_set"))
         ignored = (*_IGNORED_KEYS, *(target["name"] for target in self.model.config.targets))
         items = (_as_dict(item, ignored) for item in iterate_clips(inputs, ("id", "text", "media", *usable)))
         ahead = batch_size * _BATCHES_TO_SORT if batch_size > 1 else 1
@@ -134,11 +135,11 @@ class SpefePipeline(Pipeline):
             while chunk := list(itertools.islice(run, 1 if is_media else ahead)):
                 yield chunk
 
-    def _usable(self, feature_set: Mapping[str, Any] | None) -> list[str]:
-        """The modalities to read. A model of other features scores a recording by its words, and refuses
-        any other known mismatch."""
+    def usable_modalities(self, feature_set: Mapping[str, Any] | None) -> list[str]:
+        """Those to read of such features. A model of other features scores a recording by its words, and
+        refuses any other known mismatch."""
         usable = []
-        for name in self.model.config.modalities:
+        for name in filter(self.processor.statistics.__contains__, self.model.config.modalities):
             try:
                 self.processor.check_feature_set(feature_set, [name])
                 usable.append(name)
@@ -150,7 +151,7 @@ class SpefePipeline(Pipeline):
     def preprocess(self, item: Mapping[str, Any]) -> Clip:  # type: ignore[override]
         try:
             check_text(item.get("text"))
-            used = self._usable(item.get("feature_set"))
+            used = self.usable_modalities(item.get("feature_set"))
             features = {name: self.processor.standardize(item.get(name), name) for name in used}
         except ValueError as error:
             raise ValueError(_about(item, error)) from None
@@ -268,6 +269,7 @@ def _named(item: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": item["id"].item() if isinstance(item["id"], np.generic) else item["id"]}
 
 
+guard_private_pushes(SpefePipeline)
 # A checkpoint's copy of this file leaves an installed package's pipeline in place.
 if TASK not in PIPELINE_REGISTRY.supported_tasks or __package__ == "spefe_hf":
     PIPELINE_REGISTRY.supported_tasks.pop(TASK, None)

@@ -26,6 +26,7 @@ from .common_spefe import (  # noqa: F401
     parse_description,
 )
 from .files_spefe import naming_damage, staged
+from .privacy_spefe import guard_private_pushes
 
 MAX_TOKENS = 20_000  # in one clip: about two hours of speech
 MAX_CHARACTERS = 10 * MAX_TOKENS  # no more of a text is tokenized
@@ -387,3 +388,4 @@ def check_labels(labels: np.ndarray, ids: Sequence[Any], column: str) -> None:
 
 
 SpefeProcessor.register_for_auto_class()
+guard_private_pushes(SpefeProcessor)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import ModelCard, constants, hf_api
 from loopback_hub import TOKEN, LoopbackHub
 from tiny import build_model
@@ -16,7 +17,7 @@ from transformers import AutoModel, pipeline
 from transformers.utils import hub as transformers_hub
 
 from spefe_command import main
-from spefe_hf import SpefeTrainer, SpefeTrainingArguments
+from spefe_hf import SpefeForSentimentRegression, SpefeTrainer, SpefeTrainingArguments
 from spefe_hf.training.card import project_card, write_model_card
 
 CLIP = {"text": "I loved it.", "audio": [[0.5] * 5] * 3, "video": [[-1.0] * 20] * 2}
@@ -350,9 +351,6 @@ def test_no_private_push_reaches_a_public_repository(hub, client, copy, tiny_bac
     assert "tester/hidden" in hub.private
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the config module adds the guard, and a lone processor never loads it"
-)
 def test_a_processor_without_the_package_refuses_a_public_repository_too(hub, pushed, tmp_path):
     hub.repos["tester/open"] = {}
     script = f"""{WITHOUT_THE_PACKAGE}
@@ -363,3 +361,42 @@ except ValueError as error:
     print(error)
 """
     assert "is public" in python(hub, tmp_path, "-c", script)
+
+
+def test_a_subclass_trains_saves_and_is_pushed_with_its_code(
+    hub, client, tiny_backbone, processor, small_demo, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    from custom_gate import GatedSpefe
+
+    model = GatedSpefe.from_backbone(tiny_backbone, audio_dim=5, video_dim=20)
+    before = model.gates["audio"].opening.weight.clone()
+    args = SpefeTrainingArguments(
+        str(tmp_path / "gated"), max_steps=3, learning_rate=1e-2, hub_model_id="tester/gated"
+    )
+    splits = {"train_dataset": small_demo["train"], "eval_dataset": small_demo["validation"]}
+    trainer = SpefeTrainer(model, args, processing_class=processor, **splits)
+    trainer.train()
+    trainer.push_to_hub()
+    score = model.cpu().eval()(**processor(**CLIP)).logits.item()
+
+    assert not torch.equal(model.gates["audio"].opening.weight, before)
+    assert AutoModel.from_pretrained(tmp_path / "gated")(**processor(**CLIP)).logits.item() == pytest.approx(
+        score
+    )
+    seen = score_elsewhere(
+        hub, tmp_path, "tester/gated", "import spefe_hf\ntrust = {'trust_remote_code': True}"
+    )
+    assert [seen["model"], seen["pipeline"]] == pytest.approx([score, score], abs=1e-5)
+    assert seen["modules"][1].endswith(".custom_gate")
+
+
+def test_plain_spefe_refuses_a_subclasss_checkpoint(tiny_backbone, tmp_path):
+    class Unordered(SpefeForSentimentRegression):
+        def encode_positions(self, features):
+            return features
+
+    Unordered.from_backbone(tiny_backbone, audio_dim=5).save_pretrained(tmp_path)
+    assert type(Unordered.from_pretrained(tmp_path)) is Unordered
+    with pytest.raises(ValueError, match="saved by the class Unordered"):
+        AutoModel.from_pretrained(tmp_path)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tiny import build_model, random_clips, without_dropout
+from tiny import build_model, random_clips, without_dropout, write_backbone
 
 from spefe_hf import run_training
 
@@ -10,10 +10,16 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_cuda_equals_cpu(tiny_backbone, processor, training):
+@pytest.mark.parametrize("family", ["bert", "modernbert", "deberta-v2"])
+def test_cuda_equals_cpu(tmp_path, processor, family, training):
+    backbone = write_backbone(tmp_path, family)
     results = []
-    for device in ("cpu", "cuda"):
-        model = without_dropout(build_model(tiny_backbone)).train(training).to(device)
+    for device in ("cpu", "cuda"):  # without the stream losses, whose draws differ between devices
+        model = (
+            without_dropout(build_model(backbone, fusion_loss_weight=0, max_text_length=8))
+            .train(training)
+            .to(device)
+        )
         output = model(
             **{name: value.to(device) for name, value in processor.collate(random_clips(0)).items()}
         )
@@ -34,6 +40,15 @@ def test_a_training_step_does_not_wait_for_the_gpu(tiny_backbone, processor, har
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
+def test_autocast_is_close(tiny_backbone, processor, weights):
+    model, batch = build_model(tiny_backbone), processor.collate(random_clips(0))
+    expected = model(**batch).logits
+    with torch.autocast("cuda", torch.bfloat16):
+        found = model.to("cuda", weights)(**{name: value.cuda() for name, value in batch.items()}).logits
+    torch.testing.assert_close(found.cpu(), expected, atol=0.15, rtol=0)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

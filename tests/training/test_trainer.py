@@ -1,8 +1,10 @@
 import logging
+import os
 
 import numpy as np
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from tiny import build_model, without_dropout
 from transformers import AutoModel, Trainer, TrainerCallback, TrainingArguments
 
@@ -238,3 +240,52 @@ def test_after_bf16_training_the_model_scores_like_its_saved_copy(
     trainer.save_model()
     saved = AutoModel.from_pretrained(tmp_path)
     torch.testing.assert_close(trainer.model.eval()(**batch).logits, saved(**batch).logits)
+
+
+def test_a_hyperparameter_search_trains_a_new_model_for_each_trial(
+    tiny_backbone, processor, small_demo, tmp_path
+):
+    models = []
+
+    def model_init(trial):
+        models.append(build_model(tiny_backbone, alpha=trial.suggest_float("alpha", 0, 0.9) if trial else 0))
+        return models[-1]
+
+    def space(trial):
+        return {"frozen_layers": trial.number, "learning_rate": [1e-7, 1e-3][trial.number]}
+
+    args = SpefeTrainingArguments(
+        str(tmp_path), num_train_epochs=1, use_cpu=True, bf16=False, disable_tqdm=True
+    )
+    splits = {"train_dataset": small_demo["train"], "eval_dataset": small_demo["validation"]}
+    trainer = SpefeTrainer(args=args, model_init=model_init, processing_class=processor, **splits)
+    best = trainer.hyperparameter_search(space, n_trials=2, backend="optuna")
+
+    batch = processor.collate(list(small_demo["validation"]))
+    errors = [
+        (model.eval()(**batch).logits[:, 0] - batch["labels"].flatten()).abs().mean().item()
+        for model in models[1:]
+    ]
+    assert best.objective == pytest.approx(min(errors), abs=1e-5)
+    assert best.hyperparameters["alpha"] == models[1 + int(best.run_id)].config.alpha
+    assert [model.backbone.encoder.layer[0].output.dense.weight.requires_grad for model in models[1:]] == [
+        True,
+        False,
+    ]
+    assert all(model.training_clips and model.config.feature_set for model in models[1:])
+
+
+def test_a_compiled_model_trains_and_saves(make_trainer, tiny_backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        os, "environ", os.environ.copy()
+    )  # some releases of transformers note the backend there
+    model = build_model(tiny_backbone, fusion_layer=-1, fusion_loss_weight=0)
+    trainer = make_trainer(
+        model, max_steps=1, torch_compile_backend="eager", eval_strategy="no", load_best_model_at_end=False
+    )
+    try:
+        assert moved(trainer)["score.weight"] > 0
+        trainer.save_model()
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    torch.testing.assert_close(AutoModel.from_pretrained(tmp_path).state_dict(), model.state_dict())

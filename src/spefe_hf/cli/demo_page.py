@@ -12,9 +12,9 @@ from typing import Any
 import gradio as gr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..media import FEATURE_SET
 from ..media.left_out import LeftOut
 from ..pipeline_spefe import SpefePipeline
-from ..scoring.recordings import usable_modalities
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def show_recording(pipe: SpefePipeline, path: str | None, words: str | None = No
         return _render(
             "unscored", text="No English speech was heard, so there is no score.", left_out=left_out
         )
-    usable = usable_modalities(pipe)
+    usable = pipe.usable_modalities(FEATURE_SET)
     foreign = [name for name in pipe.model.config.modalities if name not in usable]
     return _render("scores", result=result, segments=result["timeline"], foreign=foreign, left_out=left_out)
 

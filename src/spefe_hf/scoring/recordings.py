@@ -20,12 +20,6 @@ logger = logging.getLogger(__name__)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, fall evenly however many are taken
 
 
-def usable_modalities(pipe: SpefePipeline) -> list[str]:
-    """Those that the model learnt from this very extractor and version. Equal widths prove nothing."""
-    trained = pipe.processor.feature_set
-    return [name for name in pipe.model.config.modalities if trained.get(name) == FEATURE_SET[name]]
-
-
 def score_media(
     pipe: SpefePipeline,
     path: str | PathLike[str],
@@ -63,7 +57,9 @@ def score_media(
             whole.add(index, segment)
             yield _as_clip(segment)
 
-    with closing(iter_segments(path, transcript, usable_modalities(pipe), on_left_out=note)) as segments:
+    with closing(
+        iter_segments(path, transcript, pipe.usable_modalities(FEATURE_SET), on_left_out=note)
+    ) as segments:
         for index, result in enumerate(pipe.stream(clips(segments), batch_size, explain=explain)):
             timeline[index] |= result
 

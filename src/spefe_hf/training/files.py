@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from transformers.dynamic_module_utils import get_relative_import_files
+
 from ..figures_spefe import read_object
 from ..hub_spefe import TRAINING_CLIPS
 
@@ -43,3 +45,11 @@ def holds_model(folder: Path) -> bool:
     if (folder / "config.json").exists():
         return read_object(folder / "config.json").get("model_type") == "spefe"
     return read_object(folder / "processor_config.json").get("processor_class") == "SpefeProcessor"
+
+
+def subclass_code(folder: Path) -> list[Path]:
+    """The user's modules that a subclass's checkpoint loads. They go up with it, and are never deleted."""
+    named = read_object(folder / "config.json").get("auto_map", {}).values()
+    files = {folder / f"{str(name).partition('.')[0]}.py" for name in named}.intersection(folder.iterdir())
+    files |= {Path(module) for file in files for module in get_relative_import_files(file)}
+    return sorted(files.difference(model_files(folder)))

@@ -9,8 +9,9 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
 from ..figures_spefe import CARD, model_digest, read_card, true_card
-from ..hub_spefe import TRAINING_CLIPS, PublicRepositoryError, card_bytes, create_repository
-from .files import model_files
+from ..hub_spefe import TRAINING_CLIPS, card_bytes
+from ..privacy_spefe import PublicRepositoryError, create_repository
+from .files import model_files, subclass_code
 
 
 def _reason(error: Exception) -> str:
@@ -37,7 +38,9 @@ def open_repository(name: str, token: str | None = None, private: bool | None = 
 def _operations(api: HfApi, folder: Path, repo_id: str, revision: str | None) -> list[Any]:
     """What makes the repository hold this model, with no figures or training clips of another."""
     there = api.list_repo_files(repo_id, revision=revision)
-    operations: list[Any] = [CommitOperationAdd(file.name, file) for file in model_files(folder)]
+    operations: list[Any] = [
+        CommitOperationAdd(file.name, file) for file in (*model_files(folder), *subclass_code(folder))
+    ]
     if TRAINING_CLIPS in there and not (folder / TRAINING_CLIPS).exists():
         operations.append(CommitOperationDelete(TRAINING_CLIPS))
     digest = model_digest(folder)

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,56 +13,34 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader, SequentialSampler
-from transformers import EvalPrediction, Trainer, TrainerCallback, TrainerState, TrainingArguments
-from transformers.trainer_utils import TrainOutput
+from transformers import EvalPrediction, Trainer, TrainerState, TrainingArguments
+from transformers.trainer_utils import HubStrategy, TrainOutput
 
-from ..evaluation.metrics import sentiment_metrics
-from ..evaluation.scoring import label_column, read_labels
+from ..common_spefe import check_width, describe_dataset
+from ..evaluation.metrics import selection_metric, target_metrics
+from ..evaluation.scoring import read_labels
 from ..evaluation.training_clips import TrainingClips, has_rows, without
-from ..families_spefe import embedding_modules, encoder_layers
 from ..figures_spefe import CARD, is_generated, read_card, tensors_digest
-from ..processing_spefe import SpefeProcessor, check_width, describe_dataset
-from .arguments import SpefeTrainingArguments
+from ..processing_spefe import SpefeProcessor
+from .arguments import SpefeTrainingArguments, refuse_sharding
 from .buffers import lasting_buffers
+from .callbacks import EarlyStopping, LossTerms
 from .card import data_name, write_model_card
 from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint, rotate_checkpoints
 from .cpu import reuse_freed_memory, use_all_cores
 from .folder import writing
+from .freezing import freeze
 from .hub import open_repository, push_model
 
 logger = logging.getLogger(__name__)
 
-
-class NonFiniteLossError(ValueError):
-    """Training diverged."""
-
-
-def _compute_metrics(prediction: EvalPrediction) -> dict[str, float]:
-    return sentiment_metrics(prediction.predictions, prediction.label_ids)
-
-
-class _EarlyStopping(TrainerCallback):
-    """Reads the run's history and keeps no count, so a resumed run stops where a whole one would."""
-
-    def __init__(self, patience: int) -> None:
-        self.patience = patience
-
-    def on_evaluate(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        key = f"eval_{args.metric_for_best_model.removeprefix('eval_')}"
-        values = [entry[key] for entry in state.log_history if key in entry]
-        if (
-            values
-            and len(values) - 1 - values.index((max if args.greater_is_better else min)(values))
-            >= self.patience
-        ):
-            control.should_training_stop = True
-            control.should_save = False  # a run resumed from here would train on
+_NOT_METRICS = ("loss", "runtime", "_per_second", "_time")  # the rest of what an evaluation logs
 
 
 class SpefeTrainer(Trainer):
     """Trains SPEFE straight from the splits of `load_sentiment_dataset`.
 
-    Beyond the stock Trainer: the processor collates, the sentiment metrics are computed, each term of the
+    Beyond the stock Trainer: the processor collates, the targets' metrics are computed, each term of the
     loss is logged, a loss that is not finite stops the run, and `train(resume_from_checkpoint=True)` takes
     the last whole checkpoint, or starts anew if there is none. The model keeps hashes of its training clips,
     and `evaluate` leaves those out. `SpefeTrainingArguments` adds a learning rate for the new layers, frozen
@@ -83,57 +62,96 @@ class SpefeTrainer(Trainer):
 
     def __init__(self, model: Any = None, args: TrainingArguments | None = None, **kwargs: Any) -> None:
         processor = kwargs.get("processing_class")
-        if model is None or not isinstance(processor, SpefeProcessor):
-            raise ValueError("SpefeTrainer needs a model, and its SpefeProcessor as processing_class=.")
+        if not isinstance(processor, SpefeProcessor):
+            raise ValueError("SpefeTrainer needs the model's SpefeProcessor as processing_class=.")
         if args is None and kwargs.get("eval_dataset") is None:
             args = SpefeTrainingArguments(eval_strategy="no", load_best_model_at_end=False)
         args = args or SpefeTrainingArguments()
         args.remove_unused_columns = False  # the collator reads text, audio and video
         args.logging_nan_inf_filter = False  # it would hide a diverged loss
+        args.hub_strategy = HubStrategy.END  # only the final model goes up
+        refuse_sharding(args)
         if "mae" in (args.metric_for_best_model or ""):
             args.greater_is_better = False  # transformers assumes the opposite
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use all %d, start with `accelerate launch`.", args.n_gpu)
             args._n_gpu = 1
 
-        config = model.config
-        for name in config.modalities:
-            if (width := getattr(processor, f"{name}_dim")) is not None:
-                check_width(name, width, getattr(config, f"{name}_dim"))
-        config.feature_set = {k: v for k, v in processor.feature_set.items() if k in config.modalities}
-        kwargs.setdefault("data_collator", partial(processor.collate, label_column=label_column(config)))
-        kwargs.setdefault("compute_metrics", _compute_metrics)
+        self._own_collator = kwargs.get("data_collator") is None
+        kwargs.setdefault("compute_metrics", self._compute_metrics)
         super().__init__(model, args, **kwargs)
-
-        self._freeze()
-        if patience := getattr(args, "early_stopping_patience", 0):
-            self.add_callback(_EarlyStopping(patience))
-        self._term_names: list[str] = []
-        self._term_sums: torch.Tensor | None = None
-        self._term_count = 0
+        self._loss_terms = LossTerms()
+        self.add_callback(self._loss_terms)
+        self.add_callback(EarlyStopping())
         self.cut_texts = 0
         self._checkpoint_limit: int | None = None
         self._notices: set[str] = set()
         self._measured: tuple[str, dict[str, Any]] = ("", {})  # the weights' digest, and their metrics
+        self._while_training: ExitStack | None = None
+        self._adopt_model()
+
+    def _adopt_model(self) -> None:
+        """Check the model against the processor and the data, and freeze what is not to be trained."""
+        config, processor = self.model.config, self.processing_class
+        for name in config.modalities:
+            if (width := getattr(processor, f"{name}_dim")) is not None:
+                check_width(name, width, getattr(config, f"{name}_dim"))
+        config.feature_set = {k: v for k, v in processor.feature_set.items() if k in config.modalities}
         for dataset in (self.train_dataset, self.eval_dataset):
             if isinstance(dataset, Dataset):
                 read_labels(dataset, config)
-
-    def _freeze(self) -> None:
-        backbone, share = self.model.backbone, getattr(self.args, "frozen_share", 0)
-        layers = encoder_layers(backbone)
-        count = getattr(self.args, "frozen_layers", 0) or round(share * len(layers))
-        if count > len(layers):
-            raise ValueError(f"frozen_layers is {count}, but the encoder has {len(layers)}.")
-        if not set(layers[:count]).isdisjoint(layers[count:]):
-            raise ValueError(
-                "This encoder's layers share their weights, so the lowest cannot be frozen alone."
+        if self._own_collator:
+            self.data_collator = partial(processor.collate, targets=config.targets)
+        if self.args.metric_for_best_model == "mae":
+            self.args.metric_for_best_model, self.args.greater_is_better = selection_metric(
+                config.get_targets()
             )
-        if (count or share) and self.is_world_process_zero():
-            logger.info("Frozen: the lowest %d of the encoder's %d layers", count, len(layers))
-        embeddings = embedding_modules(backbone) if getattr(self.args, "freeze_embeddings", False) else []
-        for module in (*embeddings, *layers[:count]):
-            module.requires_grad_(False)
+        frozen, layers = freeze(self.model.backbone, self.args)
+        if (frozen or getattr(self.args, "frozen_share", 0)) and self.is_world_process_zero():
+            logger.info("Frozen: the lowest %d of the encoder's %d layers", frozen, layers)
+
+    def _begin_training(self, until_the_end: ExitStack) -> None:
+        self._remember_training_clips()
+        self.cut_texts = self._count_cut_texts()
+        if self.cut_texts:
+            self._warn_once(
+                f"{self.cut_texts} of {len(self.train_dataset)} training texts are longer than "
+                f"max_text_length ({self.model.config.max_text_length} tokens) and are cut."
+            )
+        in_bf16 = self.args.device.type == "cpu" and self.accelerator.mixed_precision == "bf16"
+        if in_bf16 and not self.args.torch_compile:
+            until_the_end.enter_context(lasting_buffers(self.model))
+
+    def get_train_dataloader(self) -> DataLoader:
+        # The first call after `model_init` has made a trial's model and the trial has set its arguments.
+        if self.model_init is not None and self._while_training is not None:
+            self._adopt_model()
+            self._begin_training(self._while_training)
+        return super().get_train_dataloader()
+
+    def _compute_metrics(self, prediction: EvalPrediction) -> dict[str, float]:
+        return target_metrics(prediction.predictions, prediction.label_ids, self.model.config.get_targets())
+
+    def hyperparameter_search(  # type: ignore[override]
+        self,
+        hp_space: Any = None,
+        compute_objective: Any = None,
+        n_trials: int = 20,
+        direction: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """By default it seeks the best `metric_for_best_model`. The stock objective adds up all metrics."""
+        if compute_objective is None:
+            compute_objective = itemgetter(self._metric_key)
+            direction = direction or ("maximize" if self.args.greater_is_better else "minimize")
+        return super().hyperparameter_search(
+            hp_space, compute_objective, n_trials, direction or "minimize", *args, **kwargs
+        )
+
+    @property
+    def _metric_key(self) -> str:
+        return f"eval_{(self.args.metric_for_best_model or 'mae').removeprefix('eval_')}"
 
     def _count_cut_texts(self) -> int:
         if not isinstance(self.train_dataset, Dataset):
@@ -192,32 +210,28 @@ class SpefeTrainer(Trainer):
         if self.args.device.type == "cpu":
             reuse_freed_memory()
             use_all_cores()
-        self.cut_texts = self._count_cut_texts()
-        self._remember_training_clips()
-        if self.cut_texts and self.is_world_process_zero():
-            logger.warning(
-                "%d of %d training texts are longer than max_text_length (%d tokens) and are cut.",
-                *(self.cut_texts, len(self.train_dataset), self.model.config.max_text_length),
-            )
         if resume_from_checkpoint is True:
             resume_from_checkpoint = self._find_checkpoint()
         if isinstance(resume_from_checkpoint, str):
             state = TrainerState.load_from_json(f"{resume_from_checkpoint}/trainer_state.json")
             if state.global_step >= state.max_steps == self.args.max_steps:
                 # The stock loop only looks at max_steps after a step, and would take one too many.
+                self._remember_training_clips()
+                self.cut_texts = self._count_cut_texts()
                 self.state = state
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or resume_from_checkpoint)
                 self._note_validation()
                 return TrainOutput(state.global_step, math.nan, {})
-        in_bf16 = self.args.device.type == "cpu" and self.accelerator.mixed_precision == "bf16"
         # The stock rotation deletes whole folders, a user's copy such as checkpoint-5-best among them.
         self._checkpoint_limit, self.args.save_total_limit = self.args.save_total_limit, None
         try:
-            with lasting_buffers(self.model) if in_bf16 and not self.args.torch_compile else nullcontext():
+            with ExitStack() as self._while_training:
+                if self.model_init is None:
+                    self._begin_training(self._while_training)
                 output = super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
-            self.args.save_total_limit = self._checkpoint_limit
+            self.args.save_total_limit, self._while_training = self._checkpoint_limit, None
         # Accelerate leaves autocast on the model, which would then score unlike its saved copy.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self._note_validation()
@@ -226,7 +240,7 @@ class SpefeTrainer(Trainer):
     def _note_validation(self) -> None:
         state = self.state
         step = state.best_global_step if self.args.load_best_model_at_end else state.global_step
-        logged = next((e for e in reversed(state.log_history) if e["step"] == step and "eval_mae" in e), {})
+        logged = next((e for e in reversed(state.log_history) if e["step"] == step and "eval_loss" in e), {})
         self._measured = (tensors_digest(self.model.named_parameters()), logged)
 
     def _find_checkpoint(self) -> str | None:
@@ -293,24 +307,10 @@ class SpefeTrainer(Trainer):
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:  # type: ignore[override]
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if model.training:
-            self._term_names = list(outputs.loss_terms)
-            terms = torch.stack(list(outputs.loss_terms.values()))
-            self._term_sums = terms if self._term_sums is None else self._term_sums + terms
-            self._term_count += 1
-            if terms.is_cpu or self._term_count % 50 == 0:  # a GPU would have to wait for the answer
-                self._check_loss()
+            self._loss_terms.add(outputs.loss_terms)
         return (loss, outputs) if return_outputs else loss
 
-    def _check_loss(self) -> None:
-        if self._term_sums is not None and not (finite := self._term_sums.isfinite()).all():
-            name = self._term_names[int(finite.int().argmin())]
-            raise NonFiniteLossError(
-                f"The {name} loss is not finite by step {self.state.global_step + 1}: training has diverged. "
-                "Lower the learning rates, and check the scale of the labels."
-            )
-
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        self._check_loss()
         run, state = Path(self._get_output_dir(trial)), self.state
         if self.before_checkpoint and self.args.should_save:
             self.before_checkpoint()
@@ -321,11 +321,8 @@ class SpefeTrainer(Trainer):
             rotate_checkpoints(run, self._checkpoint_limit, state.global_step, state.best_model_checkpoint)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        self._check_loss()
-        if "loss" in logs and self._term_sums is not None:
-            means = self.accelerator.reduce(self._term_sums / self._term_count, "mean").tolist()
-            logs |= {f"loss_{name}": mean for name, mean in zip(self._term_names, means, strict=True)}
-            self._term_sums, self._term_count = None, 0
+        if "loss" in logs:
+            logs |= self._loss_terms.take_means(self.accelerator)
         super().log(logs, *args, **kwargs)
 
     def floating_point_ops(self, inputs: Any) -> int:
@@ -341,9 +338,6 @@ class SpefeTrainer(Trainer):
                 name, token or self.args.hub_token, self.args.hub_private_repo
             )
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        """Only the final model goes up."""
-
     def summary(self) -> dict[str, Any]:
         """What the Trainer knows of its run, in the form of results.json."""
         digest, logged = self._measured
@@ -357,7 +351,7 @@ class SpefeTrainer(Trainer):
         }
         names = ("learning_rate", "head_learning_rate", "num_train_epochs", "per_device_train_batch_size")
         return {
-            "validation": {k: v for k, v in metrics.items() if k.startswith(("mae", "corr", "acc", "f1"))},
+            "validation": {k: v for k, v in metrics.items() if not k.endswith(_NOT_METRICS)},
             "settings": {name: getattr(self.args, name, None) for name in names},
             "seed": self.args.seed,
             "data": {
