@@ -11,7 +11,7 @@ from media_files import grey_pictures, say, silence, write_media
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from spefe_hf.data import convert_source, extraction, load_sentiment_dataset, source_info
+from spefe_hf.data import convert_source, extraction, load_sentiment_dataset, media_tables, source_info
 from spefe_hf.errors import ModelUnavailableError, ReaderError
 from spefe_hf.media import AUDIO_WIDTH, FEATURE_SET, VIDEO_WIDTH, extract_dataset, recognition
 from spefe_hf.output import exclusive
@@ -78,13 +78,13 @@ def test_failures_are_listed_and_the_rest_is_kept(table, tmp_path, server):
 
 
 def test_an_interrupted_run_resumes(table, tmp_path, monkeypatch):
-    def interrupted(path, transcript, real=extraction.iter_segments, **options):
+    def interrupted(path, transcript, real=media_tables.iter_segments, **options):
         if path.name == "c.wav":
             raise KeyboardInterrupt
         return real(path, transcript, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(extraction, "iter_segments", interrupted)
+        patch.setattr(media_tables, "iter_segments", interrupted)
         extract_dataset(table, tmp_path / "out", workers=1)
     assert extract_dataset(table, tmp_path / "out").resumed == 2
 
@@ -124,7 +124,7 @@ def test_a_users_file_in_the_way_is_refused_before_any_work(table, tmp_path, mon
     out = tmp_path / "out"
     extract_dataset(table, out) if earlier else out.mkdir()
     (out / name).write_text("takes that failed\n")
-    monkeypatch.setattr(extraction, "_complete", None)
+    monkeypatch.setattr(extraction, "complete_jobs", None)
     with pytest.raises(FileExistsError, match=f"{name} is in the way"):
         extract_dataset(table, out, overwrite=True)
     assert (out / name).read_text() == "takes that failed\n"
@@ -177,12 +177,12 @@ def test_a_full_disk_is_named_and_is_no_clips_failure(table, tmp_path, monkeypat
 
 @pytest.mark.parametrize("error", [TypeError("no such keyword"), ValueError("shapes differ")])
 def test_our_own_fault_is_not_listed_as_the_files(table, tmp_path, monkeypatch, error):
-    def faulty(path, transcript, real=extraction.iter_segments, **options):
+    def faulty(path, transcript, real=media_tables.iter_segments, **options):
         if path.suffix in affected:
             raise error
         return real(path, transcript, **options)
 
-    monkeypatch.setattr(extraction, "iter_segments", faulty)
+    monkeypatch.setattr(media_tables, "iter_segments", faulty)
     affected = {".wav", ".mkv"}
     with pytest.raises(ReaderError, match=f"no known fault of the file.*{error}"):
         extract_dataset(table, tmp_path / "out")

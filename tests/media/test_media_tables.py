@@ -9,7 +9,7 @@ import pytest
 from media_files import grey_pictures, say, write_media
 
 from spefe_command import main
-from spefe_hf.data import cache, clip_store, extraction, inspect_source, load_sentiment_dataset, source_info
+from spefe_hf.data import cache, clip_store, inspect_source, load_sentiment_dataset, media_tables, source_info
 from spefe_hf.data.splits import standard_folds
 from spefe_hf.media import FEATURE_SET, extract_dataset, recognition
 
@@ -32,11 +32,11 @@ def opened(monkeypatch):
     """The names of the files that are extracted."""
     names = []
 
-    def recorded(path, transcript, real=extraction.iter_segments, **options):
+    def recorded(path, transcript, real=media_tables.iter_segments, **options):
         names.append(path.name)
         return real(path, transcript, **options)
 
-    monkeypatch.setattr(extraction, "iter_segments", recorded)
+    monkeypatch.setattr(media_tables, "iter_segments", recorded)
     return names
 
 
@@ -61,7 +61,7 @@ def test_only_what_changed_is_extracted_again(table, tmp_path, opened):
 
 
 def test_the_shared_store_drops_the_clips_that_went_unused_longest(table, tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(extraction, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(media_tables, "cache_folder", lambda: tmp_path / "cache")
 
     def load(name, label):
         table.write_text(f"path,label,text\n{name}.mkv,{label},\n")
@@ -133,7 +133,7 @@ def test_split_files(table, tmp_path):
 
 
 def test_without_the_extra(table, monkeypatch):
-    monkeypatch.setitem(sys.modules, "spefe_hf.data.extraction", None)
+    monkeypatch.setitem(sys.modules, "spefe_hf.data.media_tables", None)
     with pytest.raises(ValueError, match=r'pip install "\.\[media\]"'):
         load_sentiment_dataset(table)
     assert inspect_source(table)["splits"]["train"]["clips"] == 2

@@ -106,7 +106,7 @@ def _lists_media(table: Table, folder: Path, source: Source) -> bool:
 
 def _with_media(table: Table, split: str | None, id_prefix: str, folder: Path, source: Source) -> Batches:
     try:
-        from .extraction import read_media_table
+        from .media_tables import read_media_table
     except ModuleNotFoundError as error:
         raise ValueError(
             f'{table.cells.where} lists media files, which need the media extra: pip install ".[media]" '
