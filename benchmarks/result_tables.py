@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from spefe_hf.evaluation.wording import format_value, metric_title
-from spefe_hf.studies.table import SENTIMENT_COLUMNS, format_spread, markdown_table
+from spefe_hf.evaluation.wording import SENTIMENT_COLUMNS, format_value, metric_title
+from spefe_hf.studies.table import format_spread, markdown_table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"

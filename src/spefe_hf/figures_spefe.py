@@ -1,5 +1,6 @@
 """Keeps a run's figures with the weights that they were measured on, and with no others."""
 
+import csv
 import hashlib
 import json
 import re
@@ -10,11 +11,14 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
+from .common_spefe import MOSEI_EMOTIONS, SENTIMENT
+
 CARD, RESULTS, PREDICTIONS = "README.md", "results.json", "predictions.csv"
 
 _SCORE_SETTINGS = ("alpha", "fusion_layer", "joint_streams", "max_text_length", "head_attention_heads")
 _STAMP = re.compile(r"\n<!-- spefe: model (\w+), text (\w+) -->\n")
 _OPENING = "SPEFE scores sentiment from -3 to +3 from a speaker's words, voice and face. Text, text with"
+_PREDICTED = re.compile(r"(label|prediction|score)([_/].+)?")  # a column of the predictions
 _NO_FIGURES = "## Results\n\nNone. The model has changed since the run that this card describes.\n\n"
 
 
@@ -35,6 +39,21 @@ def tensors_digest(tensors: Iterable[tuple[str, torch.Tensor]]) -> str:
     return _digest("".join(sorted(parts)))
 
 
+def are_implied(targets: Any) -> bool:
+    """Whether a config's `targets` are those that its number of outputs stands for."""
+    return targets in (None, [SENTIMENT.to_dict()], [MOSEI_EMOTIONS.to_dict()])
+
+
+def _score_settings(config: dict[str, Any]) -> list[Any]:
+    """The targets and a subclass count only where they are unusual, since a config may not state them."""
+    settings = [config.get(name) for name in _SCORE_SETTINGS]
+    if not are_implied(config.get("targets")):
+        settings.append(json.dumps(config["targets"], sort_keys=True))
+    return settings + [
+        name for name in config.get("architectures") or () if name != "SpefeForSentimentRegression"
+    ]
+
+
 def model_digest(folder: Path) -> str:
     """Of what decides a saved model's scores, however its weights are divided among files."""
 
@@ -46,7 +65,7 @@ def model_digest(folder: Path) -> str:
 
     config = read_object(folder / "config.json")
     try:
-        return _digest(f"{tensors_digest(tensors())} {[config.get(name) for name in _SCORE_SETTINGS]}")
+        return _digest(f"{tensors_digest(tensors())} {_score_settings(config)}")
     except SafetensorError:
         return "damaged"
 
@@ -86,8 +105,10 @@ def true_card(card: str, model: str, unstamped: str | None) -> str:
 def is_predictions(path: Path) -> bool:
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return bool(re.fullmatch(rb"split,id(,label(_[^,]+)?,score(_[^,]+)?)+\r?\n", file.readline(2**20)))
+    with path.open(encoding="utf-8", errors="replace") as file:
+        header = next(csv.reader([file.readline(2**17 - 1)]), [])
+    found = [match and match[1] for match in map(_PREDICTED.fullmatch, header[2:])]
+    return header[:2] == ["split", "id"] and found[:1] == ["label"] and "score" in found and all(found)
 
 
 def result_files(folder: Path) -> list[Path]:

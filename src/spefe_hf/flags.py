@@ -37,11 +37,15 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset", help="paper, base, accurate or fast (default: base; fast without --dataset)"
     )
-    parser.add_argument("--backbone", help="a BERT or RoBERTa encoder: a Hub id or a folder")
+    parser.add_argument("--backbone", help="a text encoder such as BERT: a Hub id or a folder")
     parser.add_argument("--output_dir", "--output-dir", help="(default: runs/DATASET-PRESET)")
     parser.add_argument("--from_checkpoint", metavar="MODEL", help="fine-tune this SPEFE model")
     parser.add_argument(
         "--replace_features", action="store_true", help="let it take features of another width or extractor"
     )
+    parser.add_argument(
+        "--targets", nargs="+", metavar="NAME",
+        help="the data's targets to train, as in label emotions (default: all but emotions)",
+    )  # fmt: skip
     parser.add_argument("--overwrite_output_dir", action="store_true", help="replace a finished run")
     add_source_flags(parser)

@@ -7,7 +7,7 @@ import pytest
 from datasets import Dataset
 from tiny import build_model
 
-from spefe_hf import SpefePipeline
+from spefe_hf import SpefePipeline, Target
 from spefe_hf.evaluation import figures, intervals, report
 from spefe_hf.evaluation.charts import Axis
 from spefe_hf.evaluation.scoring import ScoredSplit, load_pipeline, score_split
@@ -90,9 +90,9 @@ def test_six_emotions_get_a_matrix_and_a_plot_each(write, tiny_backbone, process
 
 def test_the_confusion_matrices_agree_with_the_metrics():
     labels, scores = np.array([[-3, -1, 0, 0.4, 2, 2.6], [-3.8, 1, 1, 0, 2.5, 3]])[..., None]
-    scored = ScoredSplit("validation", list("abcdef"), ["sentiment"], labels, scores)
-    two, seven = figures.confusions(scored)
-    assert two.counts == [[1, 1], [1, 2]]
+    scored = ScoredSplit("validation", list("abcdef"), [Target()], labels, scores)
+    two, seven = figures.Judged.each(scored)[0].confusions().values()
+    assert two.counts.tolist() == [[1, 1], [1, 2]]
     assert seven.counts[2][4] == 1  # labelled -1, scored +1
     assert np.trace(two.counts) / 5 == scored.metrics["acc2_non0"]
     assert np.trace(seven.counts) / 6 == scored.metrics["acc7"]

@@ -9,6 +9,7 @@ import pytest
 from media_files import hear, say, silence, write_media
 
 from spefe_command import main
+from spefe_hf import Target
 from spefe_hf.evaluation.scoring import load_pipeline
 from spefe_hf.media import recognition, speaker
 
@@ -109,6 +110,16 @@ def test_the_page_says_when_voice_and_face_play_no_part(media_model, review):
     assert "from words</p>" in shown
     assert "learnt voice and face from features that cannot be computed here" in shown
     assert "<th>Voice" not in shown
+
+
+def test_the_page_follows_the_targets(media_model, review):
+    stars, mood = Target(low=1, high=5), Target("mood", "classes", ("calm", "cross"))
+    shown = demo.show_recording(load_pipeline(media_model(targets=[stars, mood])), str(review))
+    assert "bars run from 1 to 5" in shown
+    assert re.search(r"<p>mood: calm \d+%, cross \d+%</p>", shown)
+    shown = demo.show_recording(load_pipeline(media_model(targets=[mood])), str(review))
+    assert "bars run from 0% to 100%" in shown
+    assert re.search(r"<td>\d+% (calm|cross)</td>", shown)
 
 
 def test_the_page_lists_what_was_left_out(media_model, review, tmp_path, monkeypatch):

@@ -8,8 +8,8 @@ from datasets import DatasetDict, concatenate_datasets
 from tiny import write_backbone
 
 from spefe_hf import SpefeTrainer, load_sentiment_dataset
+from spefe_hf.data.splits import split_by_group
 from spefe_hf.evaluation import intervals
-from spefe_hf.evaluation.stored_split import split_by_group
 from spefe_hf.studies import runs as study_runs
 from spefe_hf.studies.definition import STUDIES, load_study
 from spefe_hf.training.settings import differences

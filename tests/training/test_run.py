@@ -16,6 +16,7 @@ from transformers import AutoModel, AutoProcessor
 from spefe_hf import SpefeTrainer, run_training, sentiment_metrics
 from spefe_hf.training import PRESETS, folder, parse_flags
 from spefe_hf.training.checkpoints import last_checkpoint
+from spefe_hf.training.run import scoring_alone
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_naming_a_trainer_default_does_not_make_another_run(run, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         kill_at(patch, SpefeTrainer, "_load_best_model", 1)
         run(tmp_path)
-    for name, value in (("frozen_layers", 1), ("audio_dim", None)):
+    for name, value in (("frozen_layers", 1), ("audio_dim", None), ("label_range", (-5, 5))):
         with pytest.raises(FileExistsError, match=f"differs in {name}"):
             run(tmp_path, **{name: value})
     with pytest.MonkeyPatch.context() as patch:
@@ -191,6 +192,18 @@ def test_sigkill_during_a_save(tiny_backbone, tmp_path, monkeypatch):
     kill_at(monkeypatch, SpefeTrainer, "training_step", 16)  # only the second epoch may be repeated
     run_training(**parse_flags([*flags, str(tmp_path / "a")]))
     same_model(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_distributed_run_is_scored_on_its_device_with_every_thread(saved_model, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    threads, device = torch.get_num_threads(), torch.device("meta")  # it stands in for a GPU
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with scoring_alone(saved_model, device) as pipe:
+            assert (pipe.device, pipe.model.device, torch.get_num_threads()) == (device, device, 2 * threads)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert torch.get_num_threads() == threads
 
 
 def test_flags_override_only_what_they_name():

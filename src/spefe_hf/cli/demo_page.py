@@ -12,6 +12,7 @@ from typing import Any
 import gradio as gr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..evaluation.wording import format_score
 from ..media import FEATURE_SET
 from ..media.left_out import LeftOut
 from ..pipeline_spefe import SpefePipeline
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 _TEMPLATES = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES.filters["on"] = format_score
 
 
 def serve(pipe: SpefePipeline, port: int = 7860) -> None:
@@ -111,7 +113,7 @@ def show_recording(pipe: SpefePipeline, path: str | None, words: str | None = No
         )
     usable = pipe.usable_modalities(FEATURE_SET)
     foreign = [name for name in pipe.model.config.modalities if name not in usable]
-    return _render("scores", result=result, segments=result["timeline"], foreign=foreign, left_out=left_out)
+    return _scores(pipe, result=result, segments=result["timeline"], foreign=foreign, left_out=left_out)
 
 
 def show_sentence(pipe: SpefePipeline, sentence: str | None) -> str:
@@ -123,7 +125,11 @@ def show_sentence(pipe: SpefePipeline, sentence: str | None) -> str:
         return _render("message", text=str(error))
     if result["score"] is None:
         return _render("message", text="The sentence has no word that the model knows, so there is no score.")
-    return _render("scores", result=result, segments=[result], foreign=[], left_out=[])
+    return _scores(pipe, result=result, segments=[result], foreign=[], left_out=[])
+
+
+def _scores(pipe: SpefePipeline, **values: Any) -> str:
+    return _render("scores", targets=pipe.model.config.get_targets(), **values)
 
 
 def _render(macro: str, **values: Any) -> str:

@@ -34,12 +34,16 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
     that the model was trained on. Then it is divided as training divides it, which spares its test clips.
     """
     from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
-    from ..evaluation.stored_split import split_by_group
+    from ..data.splits import split_by_group
     from ..evaluation.training_clips import TrainingClips
 
     known, options = TrainingClips.of(model), source_options(args) | {"label_range": args.label_range}
     data = load_sentiment_dataset(args.source, require_labels=False, **options)
-    check_label_scale(data, args.source, model.config.get_targets())
+    targets = model.config.get_targets()
+    check_label_scale(data, args.source, targets)
+    for target in targets:  # which the labels are now known to be on
+        if target.kind == "scale" and any(target.name in split.column_names for split in data.values()):
+            options["label_range"] = target.low, target.high
     divisions: list[Mapping[str, Any]] = [data]
     chosen: Mapping[str, Any] = data
     if source_info(data)["split"] == "none":

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,21 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def class_name(written: str) -> str:
     return " ".join(unicodedata.normalize("NFC", written).lower().split())
+
+
+def match_classes(values: list[Any], target: Target, where: str) -> list[Any]:
+    """A column with its classes spelt as a model's target spells them. Numbers stay as they are."""
+    if target.kind != "classes":
+        return values
+    known = {class_name(name): name for name in target.names}
+    spelt = {value: known.get(class_name(str(value))) for value in set(values) - {None, ""}}
+    if unknown := sorted(str(value) for value, name in spelt.items() if name is None):
+        raise ValueError(
+            f"{where}: the model has no class {unknown[0]!r} for its {target.name}, only "
+            f"{', '.join(target.names)}. Rename or remove such clips, or name another column with "
+            "--column label=HEADER."
+        )
+    return [spelt.get(value) for value in values]
 
 
 def as_classes(written: pa.Array) -> pa.Array:

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 Point = tuple[float, float]
 
+_STYLED = {"clip", "guide", "all", "audio", "video", "negative", "neutral", "positive"}  # in the style sheet
+_COLOURS = 10
+
 
 @dataclass
 class Axis:
@@ -49,6 +52,10 @@ class Chart:
 
     # The plotting area, in a picture of 360 by 300.
     left, right, top, bottom = 52, 352, 8, 256
+
+    def style(self, kind: str) -> str:
+        """Its class in the style sheet. Users' names for classes get numbered colours."""
+        return kind if _STYLED.issuperset(self.legend) else str(self.legend.index(kind) % _COLOURS)
 
     def across(self, x: float) -> float:
         return round(self.left + self.x.share(x) * (self.right - self.left), 1)

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..common_spefe import SENTIMENT
+from ..common_spefe import Target
 from .charts import Axis, Chart, Line
-from .metrics import EMOTION_PRESENT
+from .metrics import Confusion, by_target, clip_errors, confusions
+from .robustness import followed_metric
 from .scoring import ScoredSplit
+from .wording import format_score, in_percent, main_metrics, metric_title
 
 MIN_MAPPED = 5  # distinct vectors
+MAX_CONFUSED = 20  # classes in a matrix
+WORST = 15
 _CURVES = {
     "missing": ("Missing positions", "share of tokens and rows erased"),
     "noise": ("Feature noise", "noise, in standard deviations"),
@@ -21,101 +25,135 @@ _CURVES = {
 
 
 @dataclass
-class Confusion:
-    title: str
-    classes: list[str]
-    counts: list[list[int]]  # a row for each true class
+class Judged:
+    """One target, on the clips that have it."""
 
+    prefix: str  # of its metrics
+    target: Target
+    clips: np.ndarray  # their places in the split
+    ids: list[str]
+    labels: np.ndarray  # (clips, outputs)
+    scores: np.ndarray
 
-def _confusion(title: str, classes: list[str], true: np.ndarray, predicted: np.ndarray) -> Confusion:
-    counts = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(counts, (true.astype(int), predicted.astype(int)), 1)
-    return Confusion(title, classes, counts.tolist())
-
-
-def confusions(scored: ScoredSplit) -> list[Confusion]:
-    """Classed as the metrics class them, so that each diagonal gives the accuracy in its title."""
-    labels, scores = scored.labels.T, scored.scores.T
-    if len(scored.outputs) > 1:
+    @classmethod
+    def each(cls, scored: ScoredSplit) -> list["Judged"]:
         return [
-            _confusion(name, ["absent", "present"], label > 0, score > EMOTION_PRESENT)
-            for name, label, score in zip(scored.outputs, labels, scores, strict=True)
-        ]
-    polar = labels != 0
-    return [
-        _confusion("Acc-2 (non0)", ["negative", "positive"], labels[polar] > 0, scores[polar] > 0),
-        _confusion(
-            "Acc-7",
-            [str(value) for value in range(-3, 4)],
-            *(v.clip(-3, 3).round() + 3 for v in (labels, scores)),
-        ),
-    ]
-
-
-def scatters(scored: ScoredSplit, shown: np.ndarray) -> list[Chart]:
-    charts = []
-    for name, labels, scores in zip(scored.outputs, scored.labels.T, scored.scores.T, strict=True):
-        both = np.concatenate([labels, scores])
-        x, y = Axis.around("label", both), Axis.around("score", both)
-        dots = [
-            (
-                labels[at],
-                scores[at],
-                "clip",
-                f"{scored.ids[at]}: label {labels[at]:.2f}, score {scores[at]:.2f}",
+            cls(
+                prefix,
+                target,
+                at,
+                [scored.ids[i] for i in at],
+                scored.labels[at, own],
+                scored.scores[at, own],
             )
-            for at in shown
+            for prefix, target, at, own in by_target(scored.labels, scored.targets)
+            if len(at)
         ]
-        diagonal = Line("guide", [(x.low, y.low), (x.high, y.high)])
-        title = name if len(scored.outputs) > 1 else "Prediction against label"
-        charts.append(Chart(title, x, y, dots, [diagonal]))
-    return charts
+
+    def confusions(self) -> dict[str, Confusion]:
+        """By title. Classed as the metrics class them, so that each gives the metric in its title."""
+        tables, titled = confusions(self.scores, self.labels, self.target), {}
+        for key in (key for key in main_metrics(tables) if key != "acc2_has0"):
+            table, title = tables[key], metric_title(self.prefix + key)
+            kept = np.sort(np.argsort(-table.counts.sum(1), kind="stable")[:MAX_CONFUSED])
+            title += f", the {MAX_CONFUSED} commonest classes" * (len(kept) < len(table.classes))
+            titled[title] = Confusion([table.classes[at] for at in kept], table.counts[np.ix_(kept, kept)])
+        return titled
+
+    def scatters(self, shown: np.ndarray) -> list[Chart]:
+        charts, drawn = [], np.flatnonzero(np.isin(self.clips, shown))
+        names = () if self.target.kind == "classes" else self.target.names or ["Prediction against label"]
+        for name, labels, scores in zip(names, self.labels.T, self.scores.T, strict=False):
+            both = np.concatenate([labels, scores])
+            x, y = Axis.around("label", both), Axis.around("score", both)
+            dots = [
+                (
+                    labels[at],
+                    scores[at],
+                    "clip",
+                    f"{self.ids[at]}: label {labels[at]:.2f}, score {scores[at]:.2f}",
+                )
+                for at in drawn
+            ]
+            diagonal = Line("guide", [(x.low, y.low), (x.high, y.high)])
+            charts.append(Chart(self.prefix.replace("/", ": ") + name, x, y, dots, [diagonal]))
+        return charts
+
+    def tsne_map(self, shown: np.ndarray, vectors: np.ndarray) -> Chart | None:
+        """Coloured by the label. None if there are too few distinct vectors, of `shown`, to lay out."""
+        from sklearn.manifold import TSNE
+
+        drawn, vectors = np.flatnonzero(np.isin(self.clips, shown)), vectors[np.isin(shown, self.clips)]
+        if len(np.unique(vectors, axis=0)) < MIN_MAPPED:
+            return None
+        places = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), random_state=0).fit_transform(vectors)
+        kinds = [
+            self.target.describe(row)["label"] if len(row) == 1 or row.any() else "none"
+            for row in self.labels[drawn]
+        ]
+        dots = [
+            (x, y, kind, f"{self.ids[at]}: {kind}")
+            for (x, y), kind, at in zip(places, kinds, drawn, strict=True)
+        ]
+        x, y = (Axis.around("", values, ticked=False) for values in places.T)
+        return Chart("t-SNE map, coloured by label", x, y, dots, legend=sorted(set(kinds)))
+
+    def worst_errors(self, texts: Sequence[str]) -> list[dict[str, str]]:
+        """A clip counts by the output that is furthest off. Of wrong classes, the surest come first."""
+        target, errors = self.target, clip_errors(self.scores, self.labels, self.target)
+        sizes = errors.max(1) * (self.scores.max(1) if target.kind == "classes" else 1)
+        rows = []
+        for at in (at for at in np.argsort(-sizes, kind="stable")[:WORST] if sizes[at]):
+            output, labels, scores = errors[at].argmax(), self.labels[at], self.scores[at]
+            name = target.names[output] if target.names else ""
+            label, score = (f"{name} {format_score(values[output], target)}" for values in (labels, scores))
+            if target.kind == "classes":
+                label, score = name, f"{target.names[scores.argmax()]} {format_score(scores.max(), target)}"
+            rows.append(
+                {"id": self.ids[at], "text": texts[int(self.clips[at])], "label": label, "score": score}
+            )
+        return rows
 
 
-def tsne_map(scored: ScoredSplit, shown: np.ndarray, vectors: np.ndarray) -> Chart | None:
-    """Coloured by the true class. None if there are too few distinct vectors to lay out."""
-    from sklearn.manifold import TSNE
-
-    if len(np.unique(vectors, axis=0)) < MIN_MAPPED:
-        return None
-    places = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), random_state=0).fit_transform(vectors)
-    if len(scored.outputs) == 1:
-        kinds = [SENTIMENT.describe([label])["label"] for label in scored.labels[shown, 0]]
-    else:
-        kinds = [scored.outputs[row.argmax()] if row.max() > 0 else "none" for row in scored.labels[shown]]
-    dots = [(x, y, kind, scored.ids[at]) for (x, y), kind, at in zip(places, kinds, shown, strict=True)]
-    x, y = (Axis.around("", values, ticked=False) for values in places.T)
-    return Chart("t-SNE map, coloured by label", x, y, dots, legend=sorted(set(kinds)))
-
-
-def _error_line(rows: Sequence[dict[str, Any]]) -> Line:
+def _line(rows: Sequence[dict[str, Any]], metric: str) -> Line:
+    unit = 100 if in_percent(metric) else 1
     band = [
-        (row["level"], rows[0]["mae"] + row[end])
-        for end, ordered in (("mae_change_low", rows), ("mae_change_high", rows[::-1]))
+        (row["level"], unit * (rows[0][metric] + row[end]))
+        for end, ordered in ((f"{metric}_change_low", rows), (f"{metric}_change_high", rows[::-1]))
         for row in ordered
-        if row[end] is not None
+        if row.get(end) is not None
     ]
-    return Line(rows[0]["modality"], [(row["level"], row["mae"]) for row in rows], band)
+    return Line(rows[0]["modality"], [(row["level"], unit * row[metric]) for row in rows], band)
+
+
+def curve_metrics(row: dict[str, Any]) -> list[str]:
+    """The metric whose change is followed, and the accuracy of a scale's side where that is defined."""
+    return [followed_metric(row), *(key for key in ("acc2_non0", "acc2") if row.get(key) is not None)]
 
 
 def curves(rows: Sequence[dict[str, Any]]) -> list[Chart]:
-    """MAE under each kind of damage, on one scale from 0, so that a small change looks small."""
+    """The followed metric under each kind of damage, on a scale from 0, so that little looks little."""
+
+    def axis(metric: str, heights: list[float]) -> Axis:
+        title = metric_title(metric)
+        return (
+            Axis.around(f"{title}, %", [0, 100]) if in_percent(metric) else Axis.around(title, [0, *heights])
+        )
+
     grouped: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for row in rows:
         if row["damage"] in _CURVES:
             grouped.setdefault(row["damage"], {}).setdefault(row["modality"], []).append(row)
-    lines = {kind: [_error_line(curve) for curve in by.values()] for kind, by in grouped.items()}
+    followed, *others = curve_metrics(rows[0])
+    lines = {kind: [_line(curve, followed) for curve in by.values()] for kind, by in grouped.items()}
     heights = [y for drawn in lines.values() for line in drawn for _, y in line.points + line.band]
-    y, charts = Axis.around("MAE", [0, *heights]), []
+    charts = []
     for kind, drawn in lines.items():
         title, unit = _CURVES[kind]
         x = Axis.around(unit, [level for level, _ in drawn[0].points])
-        charts.append(
-            Chart(title, x, y, lines=drawn, legend=[] if kind == "missing" else list(grouped[kind]))
-        )
-    missing = grouped["missing"]["all"]
-    if missing[0].get("acc2_non0") is not None:
-        line = Line("all", [(row["level"], 100 * row["acc2_non0"]) for row in missing])
-        accuracy = Axis.around("Acc-2 (non0), %", [0, 100])
-        charts.insert(1, Chart("Missing positions: accuracy", charts[0].x, accuracy, lines=[line]))
+        legend = [] if kind == "missing" else list(grouped[kind])
+        charts.append(Chart(title, x, axis(followed, heights), lines=drawn, legend=legend))
+    for metric in others:
+        line = _line(grouped["missing"]["all"], metric)
+        charts.insert(1, Chart("Missing positions: accuracy", charts[0].x, axis(metric, []), lines=[line]))
     return charts

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .metrics import sentiment_metrics
+from ..common_spefe import SENTIMENT, Target
+from .metrics import target_metrics
 
 RESAMPLES = 2000
 MIN_GROUPS = 5  # with fewer, no resample strays far enough to cover 95%
@@ -51,18 +52,24 @@ def bootstrap(statistic: Callable[[np.ndarray], ArrayLike], groups: Sequence[str
     ]
 
 
-def _values(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.array(list(sentiment_metrics(scores, labels).values()))
+def _values(scores: np.ndarray, labels: np.ndarray, targets: Sequence[Target]) -> np.ndarray:
+    return np.array(list(target_metrics(scores, labels, targets).values()))
 
 
-def metric_intervals(scores: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> dict[str, Interval]:
-    """An interval for each of `sentiment_metrics`, from (clips, outputs) scores and labels."""
-    names = sentiment_metrics(scores, labels)
-    return dict(zip(names, bootstrap(lambda at: _values(scores[at], labels[at]), groups), strict=True))
+def metric_intervals(
+    scores: np.ndarray, labels: np.ndarray, groups: Sequence[str], targets: Sequence[Target] = (SENTIMENT,)
+) -> dict[str, Interval]:
+    """An interval for each of `target_metrics`, from (clips, outputs) scores and labels."""
+    intervals = bootstrap(lambda at: _values(scores[at], labels[at], targets), groups)
+    return dict(zip(target_metrics(scores, labels, targets), intervals, strict=True))
 
 
 def difference_intervals(
-    variants: np.ndarray, control: np.ndarray, labels: np.ndarray, groups: Sequence[str]
+    variants: np.ndarray,
+    control: np.ndarray,
+    labels: np.ndarray,
+    groups: Sequence[str],
+    targets: Sequence[Target] = (SENTIMENT,),
 ) -> list[dict[str, Interval]]:
     """For each variant, intervals of its metrics' mean over seeds less the control's.
 
@@ -74,11 +81,13 @@ def difference_intervals(
         control: (seeds, clips, outputs) scores.
         labels: (clips, outputs)
     """
-    rng, names = np.random.default_rng(1), list(sentiment_metrics(control[0], labels))
+    rng, names = np.random.default_rng(1), list(target_metrics(control[0], labels, targets))
 
     def differences(at: np.ndarray) -> np.ndarray:
         seeds, times = np.unique(rng.integers(len(control), size=len(control)), return_counts=True)
-        values = [[_values(runs[seed, at], labels[at]) for seed in seeds] for runs in (control, *variants)]
+        values = [
+            [_values(runs[seed, at], labels[at], targets) for seed in seeds] for runs in (control, *variants)
+        ]
         means = times @ np.array(values) / len(control)  # (1 + variants, metrics)
         return means[1:] - means[0]
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from ..pipeline_spefe import SpefePipeline
 from ..processing_spefe import describe_dataset
@@ -19,7 +18,6 @@ from .scoring import ScoredSplit
 
 MAX_DRAWN = 1000  # clips in the map and in each scatter plot
 MAX_DAMAGED = 250  # clips in the robustness curves, which pass each of them up to 26 times
-WORST = 15
 
 _TEMPLATE = Path(__file__).with_name("report_template.html")
 _MARK = b'<meta name="generator" content="spefe evaluate">'
@@ -47,17 +45,6 @@ def _model_name(pipe: SpefePipeline) -> str:
     return Path(name).resolve().name if local else name or "SPEFE"
 
 
-def _worst_errors(dataset: Any, scored: ScoredSplit) -> list[dict[str, Any]]:
-    """With several outputs, a clip counts by the one that is furthest off."""
-    errors = np.abs(scored.scores - scored.labels)
-    worst = np.argsort(-errors.max(1), kind="stable")[:WORST].tolist()
-    return [
-        {"id": scored.ids[at], "text": dataset["text"][at], "output": scored.outputs[output]}
-        | {"label": scored.labels[at, output], "score": scored.scores[at, output]}
-        for at, output in zip(worst, errors[worst].argmax(1), strict=True)
-    ]
-
-
 def write_report(
     pipe: SpefePipeline,
     dataset: Any,
@@ -83,6 +70,7 @@ def write_report(
         robustness = measure_robustness(pipe, dataset, max_clips=MAX_DAMAGED, progress=progress)
     config, groups, shown = pipe.model.config, read_groups(dataset), sample_indices(len(dataset), MAX_DRAWN)
     clips = prepare(pipe, dataset.select(shown, keep_in_memory=True))
+    judged = figures.Judged.each(scored)
 
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -96,12 +84,14 @@ def write_report(
         scored=scored,
         groups=len(set(groups)),
         min_groups=MIN_GROUPS,
-        intervals=metric_intervals(scored.scores, scored.labels, groups),
-        confusions=figures.confusions(scored),
+        intervals=metric_intervals(scored.scores, scored.labels, groups, scored.targets),
+        judged=judged,
+        confusions={title: table for each in judged for title, table in each.confusions().items()},
         drawn=len(shown),
-        scatters=figures.scatters(scored, shown),
-        map=figures.tsne_map(scored, shown, pipe.run_clips(clips, output="pooler_output")),
-        worst=_worst_errors(dataset, scored),
+        scatters=[chart for each in judged for chart in each.scatters(shown)],
+        map=judged[0].tsne_map(shown, pipe.run_clips(clips, output="pooler_output")),
+        texts=dataset["text"],
+        curve_metrics=figures.curve_metrics(robustness[0]),
         robustness=robustness,
         curves=figures.curves(robustness),
     )

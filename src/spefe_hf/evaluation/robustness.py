@@ -1,7 +1,7 @@
 """How a model's metrics fall as its input is damaged."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..damage_spefe import MAX_NOISE, MAX_SHIFT
 from ..pipeline_spefe import Clip, SpefePipeline
 from . import damage
 from .intervals import bootstrap, read_groups
-from .metrics import sentiment_metrics
+from .metrics import by_target, clip_errors, target_metrics
 from .prepared import prepare, sample_indices
 from .scoring import read_labels
 
@@ -48,6 +48,11 @@ def _damaged(processor: Any, clips: list[Clip], kind: str, name: str, level: flo
     return damage.shuffle_clips(clips, name, level, rng)
 
 
+def followed_metric(row: Mapping[str, Any]) -> str:
+    """The metric whose change a row of `measure_robustness` gives."""
+    return next(key for key in reversed(list(row)) if key.endswith("_change")).removesuffix("_change")
+
+
 def measure_robustness(
     pipe: SpefePipeline,
     dataset: Any,
@@ -68,6 +73,7 @@ def measure_robustness(
         A row for each level, with `damage`, `modality`, `level`, `clips`, the metrics, and `mae_change`
         from the undamaged clips with its 95% interval, `mae_change_low` and `mae_change_high`. The last row,
         `missing_mean`, is LNLN's figure: the mean over the ten rates. What is undefined is None.
+        The change is the first target's that the clips have; for classes it is `accuracy_change`.
 
     Example:
         >>> measure_robustness(load_pipeline("runs/demo-fast"), data["validation"])[-1]["damage"]
@@ -89,17 +95,23 @@ def measure_robustness(
         for kind, name, level in shown
     ]
 
-    metrics = [sentiment_metrics(values, labels) for values in scores]
-    errors = np.abs(np.array(scores, dtype=np.float64) - labels).mean(-1)  # (conditions, clips)
+    targets = pipe.model.config.get_targets()
+    metrics = [target_metrics(values, labels, targets) for values in scores]
+    prefix, target, having, columns = next(found for found in by_target(labels, targets) if len(found[2]))
+    errors = clip_errors(np.array(scores, np.float64)[:, having, columns], labels[having, columns], target)
+    # (conditions, clips), whose mean is the metric
+    metric, of_clips = (
+        ("accuracy", 1 - errors.sum(-1)) if target.kind == "classes" else ("mae", errors.mean(-1))
+    )
     rates = len(LEVELS["missing"])  # they come first
     metrics.append({key: float(np.mean([row[key] for row in metrics[:rates]])) for key in metrics[0]})
-    changes = np.vstack([errors, errors[:rates].mean(0)]) - errors[0]
-    intervals = bootstrap(lambda at: changes[:, at].mean(1), read_groups(sample))
+    changes = np.vstack([of_clips, of_clips[:rates].mean(0)]) - of_clips[0]
+    intervals = bootstrap(lambda at: changes[:, at].mean(1), np.array(read_groups(sample))[having].tolist())
+    keys = [f"{prefix}{metric}_change{end}" for end in ("", "_low", "_high")]
     return [
         dict(zip(("damage", "modality", "level"), condition, strict=True), clips=len(clips))
         | {key: None if np.isnan(value) else value for key, value in values.items()}
-        | {"mae_change": float(change.mean())}
-        | dict(zip(("mae_change_low", "mae_change_high"), interval or (None, None), strict=True))
+        | dict(zip(keys, (float(change.mean()), *(interval or (None, None))), strict=True))
         for condition, values, change, interval in zip(
             [*conditions, ("missing_mean", "all", None)], metrics, changes, intervals, strict=True
         )

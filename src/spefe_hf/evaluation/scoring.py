@@ -1,18 +1,20 @@
 """Scores a labelled split through the pipeline, so that evaluation and prediction cannot differ."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..common_spefe import Target, describe_dataset, output_slices
 from ..configuration_spefe import SpefeConfig
+from ..data.labels import match_classes
 from ..pipeline_spefe import SpefePipeline
-from ..processing_spefe import EMOTIONS, check_labels, describe_dataset
+from ..processing_spefe import check_labels
 from ..scoring.loading import load_pipeline
-from .metrics import sentiment_metrics
+from .metrics import by_target, target_metrics
 from .training_clips import TrainingClips, without
 
 logger = logging.getLogger(__name__)
@@ -20,17 +22,17 @@ logger = logging.getLogger(__name__)
 __all__ = ["ScoredSplit", "load_pipeline", "read_labels", "score_split"]
 
 
-def label_column(config: SpefeConfig) -> str:
-    return "emotions" if config.num_labels == len(EMOTIONS) else "label"
-
-
 def read_labels(dataset: Any, config: SpefeConfig) -> np.ndarray:
     """(clips, num_labels), as `Target.encode` gives them. A clip may lack some targets, but not all."""
     targets = config.get_targets()
     if not (names := [target.name for target in targets if target.name in dataset.column_names]):
-        raise ValueError(f"The model needs the column {targets[0].name!r}; the data lacks it.")
+        raise ValueError(
+            f"The model needs the column {targets[0].name!r}; the data lacks it. "
+            "Name its labels with --column label=HEADER,HEADER, as in training."
+        )
     columns = dataset.with_format(None, columns=names)[:]
-    labels = np.hstack([target.encode(columns.get(target.name, [None] * len(dataset))) for target in targets])
+    where, blank = describe_dataset(dataset).get("name") or "The data", [None] * len(dataset)
+    labels = np.hstack([t.encode(match_classes(columns.get(t.name, blank), t, where)) for t in targets])
     check_labels(labels, dataset["id" if "id" in dataset.column_names else "text"], " and ".join(names))
     return labels
 
@@ -39,9 +41,9 @@ def read_labels(dataset: Any, config: SpefeConfig) -> np.ndarray:
 class ScoredSplit:
     name: str
     ids: list[str]
-    outputs: list[str]
-    labels: np.ndarray  # (clips, outputs)
-    scores: np.ndarray  # (clips, outputs)
+    targets: Sequence[Target]
+    labels: np.ndarray  # (clips, outputs): one-hot for classes, NaN where a clip has none
+    scores: np.ndarray  # (clips, outputs): probabilities for classes
     dataset: Any = None  # the clips that were scored
     modalities: tuple[str, ...] = ()  # those that the model read in some clip
     # Each is None if the model does not know enough of its training clips to tell.
@@ -51,16 +53,23 @@ class ScoredSplit:
     @property
     def metrics(self) -> dict[str, float | None]:
         """With None for an undefined metric, since JSON has no NaN."""
-        metrics = sentiment_metrics(self.scores, self.labels)
+        metrics = target_metrics(self.scores, self.labels, self.targets)
         return {name: None if np.isnan(value) else value for name, value in metrics.items()}
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """The rows of predictions.csv. Several outputs get a pair of columns each."""
-        suffixes = [f"_{name}" for name in self.outputs] if len(self.outputs) > 1 else [""]
+        """The rows of predictions.csv. A label that a clip lacks is blank."""
         for clip_id, labels, scores in zip(self.ids, self.labels, self.scores, strict=True):
             row = {"split": self.name, "id": clip_id}
-            for suffix, label, score in zip(suffixes, labels, scores, strict=True):
-                row |= {f"label{suffix}": label, f"score{suffix}": score}
+            for target, columns in output_slices(self.targets):
+                own, known = f"/{target.name}" if columns.start else "", not np.isnan(labels[columns]).any()
+                if target.kind == "classes":
+                    row[f"label{own}"] = target.names[labels[columns].argmax()] if known else None
+                    row[f"prediction{own}"] = target.names[scores[columns].argmax()]
+                suffixes = [f"{own}_{name}" for name in target.names] or [own]
+                for suffix, label, score in zip(suffixes, labels[columns], scores[columns], strict=True):
+                    if target.kind != "classes":
+                        row[f"label{suffix}"] = label if known else None
+                    row[f"score{suffix}"] = score
             yield row
 
 
@@ -98,7 +107,12 @@ def score_split(
             "and flatter the figures. Check that it was not trained on this data."
         )
     dataset = dataset if keep else without(dataset, seen)
-    labels = read_labels(dataset, config)
+    labels, targets = read_labels(dataset, config), config.get_targets()
+    if lacking := [target.name for _, target, clips, _ in by_target(labels, targets) if not len(clips)]:
+        logger.warning(
+            "%s: no clip has a label for %s, so its metrics are null. --column label=HEADER,HEADER names "
+            "several columns.", name, " or ".join(lacking),
+        )  # fmt: skip
     shown = tqdm(
         pipe.stream_logits(dataset), name, len(dataset), leave=False, disable=None if progress else True
     )
@@ -106,13 +120,13 @@ def score_split(
     used = set().union(*read)
     if absent := [modality for modality in config.modalities if modality not in used]:
         logger.warning("%s: the data has no %s, which the model was trained with.", name, " or ".join(absent))
-    count = int(seen.sum())
+    count, outputs = int(seen.sum()), np.array(logits, dtype=np.float32)
     return ScoredSplit(
         name,
         dataset["id"][:],
-        list(config.id2label.values()),
+        targets,
         labels,
-        np.array(logits, dtype=np.float32),
+        np.hstack([target.scores(outputs[:, at]) for target, at in output_slices(targets)]),
         dataset,
         tuple(modality for modality in ("text", *config.modalities) if modality in used),
         training_clips_left_out=count * (not keep) if known.complete or count else None,

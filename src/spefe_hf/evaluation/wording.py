@@ -1,21 +1,44 @@
 """How metrics and data are named and rounded for people, in study tables and in the report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from ..common_spefe import Target
 from .intervals import Interval
 
-_TITLES = {
-    "mae": "MAE", "corr": "Corr", "acc2_non0": "Acc-2 (non0)", "f1_non0": "F1 (non0)",
-    "acc2_has0": "Acc-2 (has0)", "f1_has0": "F1 (has0)", "acc5": "Acc-5", "acc7": "Acc-7",
-}  # fmt: skip
+SENTIMENT_COLUMNS = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
+_TITLES = {"corr": "Corr", "accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
 UNDEFINED = "n/a"
 
 
 def metric_title(metric: str) -> str:
-    kind, _, subject = metric.partition("_")
-    return _TITLES.get(metric) or f"{kind.upper()} ({subject})"
+    """Such as "Acc-2 (non0)" for `acc2_non0`, or "emotion: F1 (macro)" for `emotion/f1_macro`."""
+    target, _, own = metric.rpartition("/")
+    kind, _, subject = own.partition("_")
+    title = _TITLES.get(own) or kind.upper().replace("ACC", "Acc-") + f" ({subject})" * bool(subject)
+    return f"{target}: {title}" if target else title
+
+
+def main_metrics(metrics: Collection[str]) -> list[str]:
+    """Those that a table has room for."""
+
+    def is_main(metric: str) -> bool:
+        own = metric.rpartition("/")[2]
+        if f"{metric.removesuffix(own)}acc7" in metrics:
+            return own in SENTIMENT_COLUMNS
+        return own != "f1_has0" and not own.startswith("mae_")
+
+    return list(filter(is_main, metrics))
+
+
+def in_percent(metric: str) -> bool:
+    return metric.rpartition("/")[2].startswith(("acc", "balanced", "f1"))
+
+
+def format_score(score: float, target: Target) -> str:
+    """A probability in percent, and a number with its sign if its scale has two."""
+    return f"{score:.0%}" if target.kind == "classes" else f"{score:{'+' if target.low < 0 else ''}z.2f}"
 
 
 def format_value(metric: str, value: float | None, signed: bool = False) -> str:
@@ -23,7 +46,7 @@ def format_value(metric: str, value: float | None, signed: bool = False) -> str:
     if value is None or math.isnan(value):
         return UNDEFINED
     sign = "+" if signed else ""
-    return f"{100 * value:{sign}z.1f}" if metric.startswith(("acc", "f1")) else f"{value:{sign}z.3f}"
+    return f"{100 * value:{sign}z.1f}" if in_percent(metric) else f"{value:{sign}z.3f}"
 
 
 def format_interval(metric: str, interval: Interval, signed: bool = False) -> str:

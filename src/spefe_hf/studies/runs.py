@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from ..evaluation.robustness import measure_robustness
+from ..evaluation.robustness import followed_metric, measure_robustness
 from ..evaluation.scoring import load_pipeline
 from ..evaluation.training_clips import TrainingClips, without
 from ..figures_spefe import PREDICTIONS, RESULTS, is_predictions, read_object
@@ -160,5 +160,6 @@ class StudyRun:
                 pipe, without(split, seen[name]), seed=self.seed, missing_only=True, progress=False
             )
             scored[name] = {key: mean[key] for key in (*metrics, "clips")}
-            scored[name]["mae_by_rate"] = [row["mae"] for row in rates]
+            metric = followed_metric(mean)
+            scored[name][f"{metric}_by_rate"] = [row[metric] for row in rates]
         return scored

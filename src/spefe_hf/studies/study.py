@@ -47,8 +47,10 @@ def _distinct(variants: list[Variant], control: Variant) -> tuple[list[Variant],
     """The variants that are worth training, the control first, and why the others are not."""
     kept, left_out = [control], {}
     for variant in (variant for variant in variants if variant is not control):
-        if variant.config.num_labels != control.config.num_labels:
-            raise ValueError(f"{variant.name} and {control.name} differ in num_labels. Run them separately.")
+        if variant.config.targets != control.config.targets:
+            raise ValueError(
+                f"{variant.name} and {control.name} differ in their targets. Run them separately."
+            )
         reasons = (
             f"cannot differ from {other.name}: {why}" for other in kept if (why := why_same(variant, other))
         )

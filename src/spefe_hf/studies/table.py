@@ -8,17 +8,23 @@ import numpy as np
 
 from ..data import source_info
 from ..evaluation.intervals import MIN_GROUPS, difference_intervals, read_groups
-from ..evaluation.metrics import sentiment_metrics
+from ..evaluation.metrics import target_metrics
 from ..evaluation.scoring import read_labels
 from ..evaluation.training_clips import TrainingClips
-from ..evaluation.wording import describe_features, excludes_zero, format_interval, format_value, metric_title
+from ..evaluation.wording import (
+    describe_features,
+    excludes_zero,
+    format_interval,
+    format_value,
+    main_metrics,
+    metric_title,
+)
 from ..training.settings import recipe
 from .definition import Study
 from .variants import Variant
 
 Records = Mapping[str, Sequence[Mapping[str, Any]]]  # for each variant, one for each seed
 
-SENTIMENT_COLUMNS = ("mae", "corr", "acc2_non0", "f1_non0", "acc2_has0", "acc7")
 _NAMED_APART = ("preset", "backbone", "from_checkpoint")
 
 
@@ -33,7 +39,7 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _table(corner: str, columns: Sequence[str], rows: Mapping[str, Iterable[str]]) -> str:
-    header = [corner, *map(metric_title, columns)]
+    header = [corner, *(_text(metric_title(key)) for key in columns)]
     return markdown_table(header, ([_text(name), *cells] for name, cells in rows.items()))
 
 
@@ -45,18 +51,10 @@ def format_spread(metric: str, runs: Sequence[float | None]) -> str:
     return f"{mean} ± {format_value(metric, float(np.std(values, ddof=1)))}"
 
 
-def _columns(metrics: Mapping[str, Any]) -> list[str]:
-    return (
-        list(SENTIMENT_COLUMNS)
-        if "corr" in metrics
-        else [k for k in metrics if k == "mae" or k.startswith("f1")]
-    )
-
-
 def _missing_input(split: str, records: Records) -> list[str]:
     found = {name: [run["missing_input"][split] for run in runs] for name, runs in records.items()}
     first = next(iter(found.values()))[0]
-    columns = _columns(first)
+    columns = main_metrics(next(iter(records.values()))[0][split])
     rows = {
         name: [format_spread(key, [run[key] for run in runs]) for key in columns]
         for name, runs in found.items()
@@ -70,7 +68,7 @@ def _missing_input(split: str, records: Records) -> list[str]:
 def _section(
     split: str, dataset: Any, seen: np.ndarray, config: Any, records: Records, control: str
 ) -> list[str]:
-    labels, groups = read_labels(dataset, config), read_groups(dataset)
+    labels, groups, targets = read_labels(dataset, config), read_groups(dataset), config.get_targets()
     scores = {
         name: np.array([run["scores"][split] for run in runs], dtype=np.float32).reshape(-1, *labels.shape)
         for name, runs in records.items()
@@ -81,8 +79,8 @@ def _section(
         raise ValueError(f"Every {split} clip is also a training clip. Give that split other clips.")
     labels, groups = labels[~seen], np.array(groups)[~seen].tolist()
     scores = {name: runs[:, ~seen] for name, runs in scores.items()}
-    metrics = {name: [sentiment_metrics(run, labels) for run in runs] for name, runs in scores.items()}
-    columns = _columns(metrics[control][0])
+    metrics = {name: [target_metrics(run, labels, targets) for run in runs] for name, runs in scores.items()}
+    columns = main_metrics(metrics[control][0])
     values = {name: {key: [run[key] for run in runs] for key in columns} for name, runs in metrics.items()}
     parts = [
         f"## {split.capitalize()}",
@@ -106,7 +104,7 @@ def _section(
         return f"**{cell}**" if excludes_zero(interval) and len(scores[control]) > 1 else cell
 
     intervals = difference_intervals(
-        np.array([scores[name] for name in others]), scores[control], labels, groups
+        np.array([scores[name] for name in others]), scores[control], labels, groups, targets
     )
     rows = {
         name: [difference(name, key, found[key]) for key in columns]

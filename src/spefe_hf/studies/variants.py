@@ -14,13 +14,13 @@ from ..training.building import build
 from ..training.presets import run_settings
 from ..training.settings import (
     DEFAULTS,
-    MODEL_FIELDS,
     PROCESSOR_FIELDS,
     TRAINER_FIELDS,
     check_names,
     differences,
     recipe,
     select,
+    with_model_settings,
 )
 
 # Without a feature stream, nothing reads these, or they only regroup the same arithmetic.
@@ -66,10 +66,8 @@ def resolve(name: str, keywords: dict[str, Any], train: Any, dataset_name: str |
         model, processor = build(train, settings)
     except (ValueError, TypeError) as error:
         raise ValueError(f"Variant {name}: {error}") from error
-    identity = recipe(settings) | {
-        **{key: getattr(model.config, key) for key in sorted(MODEL_FIELDS)},
-        **{key: getattr(processor, key) for key in sorted(PROCESSOR_FIELDS)},
-    }
+    identity = with_model_settings(recipe(settings), model.config)
+    identity |= {key: getattr(processor, key) for key in sorted(PROCESSOR_FIELDS)}
     if checkpoint is None:
         identity["backbone"] = _pinned(settings["backbone"])
     else:

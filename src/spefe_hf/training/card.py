@@ -7,7 +7,7 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from ..common_spefe import describe_dataset
+from ..common_spefe import SENTIMENT, Target, describe_dataset
 from ..configuration_spefe import SpefeConfig
 from ..data.splits import BENCHMARKS, standard_folds
 from ..figures_spefe import CARD, model_digest, stamp
@@ -20,6 +20,15 @@ _BENCHMARKS = {"mosi": "CMU-MOSI", "mosei": "CMU-MOSEI"}
 def _plain(value: Any) -> str:
     """Users' names for things, made safe for a Markdown table, a heading or a string in the snippet."""
     return re.sub(r"[^\w .,/+-]", "_", str(value))
+
+
+def _task(target: Target) -> str:
+    """What the model does, to follow "SPEFE"."""
+    names = ", ".join(map(_plain, target.names))
+    if target.kind == "classes":
+        return f"picks one of {len(target.names)} classes ({names})"
+    subject = names or ("sentiment" if target.name == SENTIMENT.name else _plain(target.name))
+    return f"scores {subject} from {target.low:g} to {target.high:{'+' if target.low < 0 else ''}g}"
 
 
 def data_name(train: Any, validation: Any) -> str | None:
@@ -40,7 +49,8 @@ def data_name(train: Any, validation: Any) -> str | None:
 def project_card() -> str:
     """The text of `model_card.md`."""
     data = ModelCardData(language="en", library_name="transformers", license="apache-2.0", tags=_TAGS)
-    return f"{ModelCard.from_template(data, _TEMPLATE, run=None, repo='runs/demo-fast')}\n"
+    card = ModelCard.from_template(data, _TEMPLATE, run=None, tasks=[_task(SENTIMENT)], repo="runs/demo-fast")
+    return f"{card}\n"
 
 
 def write_model_card(
@@ -50,7 +60,11 @@ def write_model_card(
     source = results["data"]
     dataset = _BENCHMARKS.get(source["name"], _plain(source["name"] or "a private dataset"))
     dataset += " (synthetic)" if source["synthetic"] else ""
-    splits = {split: results[split] for split in ("validation", "test") if results.get(split)}
+    splits = {
+        split: {_plain(metric): value for metric, value in results[split].items()}
+        for split in ("validation", "test")
+        if results.get(split)
+    }
     name = _plain(name)
     data = ModelCardData(
         model_name=name,
@@ -81,7 +95,6 @@ def write_model_card(
         "left_out": sum(source.get("training_clips_left_out", {}).values()),
         "synthetic": source["synthetic"],
         "backbone": config.backbone_name,
-        "outputs": [_plain(label) for label in (config.id2label or {}).values()],
         "splits": splits,
         "features": {
             modality: {"width": getattr(config, f"{modality}_dim")}
@@ -93,8 +106,9 @@ def write_model_card(
             for key, value in (
                 {"preset": results.get("preset"), "seed": results["seed"]} | results["settings"]
             ).items()
-            if value is not None
+            if value is not None and key != "targets"
         },
     }
-    card = ModelCard.from_template(data, _TEMPLATE, run=run, repo=repo_id or name)
+    tasks = list(map(_task, config.get_targets()))
+    card = ModelCard.from_template(data, _TEMPLATE, run=run, tasks=tasks, repo=repo_id or name)
     (folder / CARD).write_bytes(stamp(f"{card}\n", model_digest(folder)).encode())

@@ -6,7 +6,8 @@ import json
 import logging
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from datasets import DatasetDict
 from transformers import TrainerState, set_seed
 
 from ..common_spefe import SENTIMENT
-from ..data import check_label_scale, dataset_hash, load_sentiment_dataset, source_info
+from ..data import dataset_hash, load_sentiment_dataset, source_info
+from ..data.splits import split_by_group
+from ..evaluation.metrics import selection_metric
 from ..evaluation.scoring import load_pipeline, score_split
-from ..evaluation.stored_split import split_by_group
 from ..evaluation.training_clips import TrainingClips
 from ..figures_spefe import PREDICTIONS, RESULTS, read_object
 from ..output import write_csv, write_json
@@ -29,7 +31,8 @@ from .card import write_model_card
 from .checkpoints import checkpoint_folders
 from .hub import push_model
 from .presets import choose_preset, run_settings
-from .settings import MODEL_FIELDS, TRAINER_FIELDS, check_names, recipe, select
+from .settings import TRAINER_FIELDS, check_names, recipe, select, with_model_settings
+from .targets import check_targets
 from .trainer import SpefeTrainer
 
 logger = logging.getLogger(__name__)
@@ -40,7 +43,6 @@ _LIBRARIES = ("spefe-hf", "torch", "transformers", "accelerate", "datasets")
 def load_splits(dataset: Any, scored: list[str], **options: Any) -> DatasetDict:
     """A source that can be trained on and has the `scored` splits. None is the demo."""
     data = load_sentiment_dataset("demo" if dataset is None else dataset, **options)
-    check_label_scale(data, targets=[SENTIMENT])
     if missing := [split for split in ("train", *scored) if split not in data]:
         raise ValueError(
             f"{source_info(data)['name']} has no {missing[0]} split, only {', '.join(data)}. Add one, or "
@@ -75,12 +77,25 @@ def _hardware(args: SpefeTrainingArguments) -> dict[str, Any]:
     return {"device": args.device.type, "precision": precision, "processes": args.world_size} | threads
 
 
-def _history(state: TrainerState) -> dict[str, Any]:
-    entries = [entry for entry in state.log_history if "eval_mae" in entry]
+def _history(state: TrainerState, metric: str) -> dict[str, Any]:
+    entries = [entry for entry in state.log_history if f"eval_{metric}" in entry]
     return {
         "best_epoch": next((e["epoch"] for e in entries if e["step"] == state.best_global_step), None),
-        "history": [{"epoch": entry["epoch"], "mae": entry["eval_mae"]} for entry in entries],
+        "history": [{"epoch": entry["epoch"], metric: entry[f"eval_{metric}"]} for entry in entries],
     }
+
+
+@contextmanager
+def scoring_alone(model: Path, device: torch.device) -> Iterator[Any]:
+    """The pipeline on the training device, with the threads of this machine's other processes, now idle."""
+    pipe, threads = load_pipeline(model, dtype=torch.float32, device=device), torch.get_num_threads()
+    pipe.model, pipe.device = pipe.model.to(device), device  # in a distributed run, it ignores `device`
+    if torch.distributed.is_initialized():
+        torch.set_num_threads(threads * int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    try:
+        yield pipe
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _save_and_score(
@@ -95,16 +110,14 @@ def _save_and_score(
         trainer.processing_class.save_pretrained(draft)
     trainer.accelerator.free_memory()
     trainer.optimizer = trainer.lr_scheduler = None
-    pipe, progress = (
-        load_pipeline(draft, dtype=torch.float32, device=trainer.args.device),
-        not trainer.args.disable_tqdm,
-    )
-    known, scored, metrics, left_out = TrainingClips.of(pipe.model), [], {}, {}
-    for name, split in splits.items():
-        seen = known.find(split)
-        scored.append(score_split(pipe, split, name, progress, with_training_clips=bool(seen.all())))
-        metrics[name] = dict.fromkeys(scored[-1].metrics) if seen.all() else scored[-1].metrics
-        left_out[name] = int(seen.sum())
+    scored, metrics, left_out, progress = [], {}, {}, not trainer.args.disable_tqdm
+    with scoring_alone(draft, trainer.args.device) as pipe:
+        known = TrainingClips.of(pipe.model)
+        for name, split in splits.items():
+            seen = known.find(split)
+            scored.append(score_split(pipe, split, name, progress, with_training_clips=bool(seen.all())))
+            metrics[name] = dict.fromkeys(scored[-1].metrics) if seen.all() else scored[-1].metrics
+            left_out[name] = int(seen.sum())
     with folder.writing(draft.parent), (draft / PREDICTIONS).open("w", encoding="utf-8", newline="") as file:
         write_csv(itertools.chain.from_iterable(split.rows() for split in scored), file)
     return metrics, left_out
@@ -132,7 +145,8 @@ def run_training(
         from_checkpoint: A SPEFE model to fine-tune. It keeps its own architecture.
         replace_features: Lets that model take features of another width or extractor.
         overrides: `backbone`, any field of `SpefeConfig` or `SpefeTrainingArguments`, `normalization` or
-            `max_feature_steps`. The test split is scored only with `do_predict=True`.
+            `max_feature_steps`. `targets` may name the data's, as in ["label", "emotions"]. The test split
+            is scored only with `do_predict=True`.
 
     Returns:
         The content of results.json, with `output_dir` added. None on all but the main process.
@@ -154,11 +168,17 @@ def run_training(
     args = SpefeTrainingArguments(output_dir=str(output), **select(settings, TRAINER_FIELDS))
     recorded = _recorded(settings, output)
     identity = recorded | {"data": data_hash, "processes": args.world_size}
+    if source.get("label_range") not in (
+        None,
+        [SENTIMENT.low, SENTIMENT.high],
+    ):  # the hash is of the rows alone
+        identity["label_range"] = source["label_range"]
     is_main = args.process_index == 0
 
     with folder.claim(output, identity, overwrite_output_dir, is_main) as resume:
         set_seed(args.seed)
         model, processor = build(data["train"], settings)
+        check_targets(data, model.config)
         model.training_clips = TrainingClips.of(model).to_bytes()  # while the config names the earlier data
         model.config.data_sha256 = data_hash
         trainer = SpefeTrainer(
@@ -185,13 +205,12 @@ def run_training(
             results = metrics | {
                 "preset": preset,
                 "seed": args.seed,
-                "settings": recorded
-                | {name: getattr(model.config, name) for name in sorted(MODEL_FIELDS)}
+                "settings": with_model_settings(recorded, model.config)
                 | {"per_device_train_batch_size": args.per_device_train_batch_size},
                 "data": {key: source[key] for key in ("name", "synthetic", "feature_set")}
                 | {"sha256": data_hash, "clips": data.num_rows, "cut_training_texts": trainer.cut_texts}
                 | {"training_clips_left_out": left_out},
-                **_history(trainer.state),
+                **_history(trainer.state, selection_metric(model.config.get_targets())[0]),
                 "hardware": _hardware(args),
                 "seconds": round(time.perf_counter() - began, 1),
                 "versions": {name: version(name) for name in _LIBRARIES},

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..configuration_spefe import SpefeConfig, refuse_unknown
+from ..figures_spefe import are_implied
 from .arguments import SpefeTrainingArguments
 
 _DERIVED = {
@@ -44,6 +45,12 @@ def select(settings: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 def recipe(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide what a run learns."""
     return {name: value for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)}
+
+
+def with_model_settings(settings: Mapping[str, Any], config: SpefeConfig) -> dict[str, Any]:
+    """`settings` with the values that the model has. Targets are left out where `num_labels` tells them."""
+    filled = {**settings, **{name: getattr(config, name) for name in sorted(MODEL_FIELDS)}}
+    return {name: value for name, value in filled.items() if name != "targets" or not are_implied(value)}
 
 
 def read_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
