@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from .left_out import LeftOut, Reason
-from .passages import SHORT_SENTENCE_LETTERS, Doubt, find_doubt
+from .passages import Doubt, find_doubt
 from .recognition import BLANK, FRAME_RATE, HOP
 from .sound import iter_sound
 from .windows import (
     LULL_DECIBELS,
-    UTTERANCE_GAP,
+    SHORT_SENTENCE_LETTERS,
+    UTTERANCE_MARGIN,
     WINDOW_SECONDS,
     Sound,
     find_runs,
@@ -86,7 +87,7 @@ class Coverage:
 
 def _find_speech(heard: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int]]:
     """The speech in a gap between words, in parts that Whisper can take."""
-    margin = round(UTTERANCE_GAP * FRAME_RATE / 2)
+    margin = UTTERANCE_MARGIN
     utterances = find_utterances(start + np.flatnonzero(heard[start:stop]))
     for run in group_frames(np.concatenate([[], *utterances]).astype(int), STRETCH_SECONDS):
         first, last = int(run[0]) - margin, int(run[-1]) + margin

@@ -11,11 +11,10 @@ from .forced_alignment import Alignment
 from .left_out import Reason
 from .recognition import FRAME_RATE
 from .transcripts import ends_sentence
-from .windows import LULL_DECIBELS, SPEECH_RATE, WINDOW_SECONDS, Sound, measure_levels
+from .windows import LULL_DECIBELS, SHORT_SENTENCE_LETTERS, SPEECH_RATE, WINDOW_SECONDS, Sound, measure_levels
 
-# Whisper's probabilities of English. Shouted English goes down to 0.5, and music up to it.
-SURELY_ENGLISH, HARDLY_ENGLISH = 0.6, 0.2
-SHORT_SENTENCE_LETTERS = 12  # too few to tell a language by
+# Whisper's probabilities of English. Music goes up to 0.5, and garbled English down to 0.2.
+SURELY_ENGLISH, HARDLY_ENGLISH = 0.6, 0.1
 
 # Frequent in English, and hardly words in other languages.
 _COMMON_WORDS = re.compile(
@@ -88,3 +87,26 @@ def find_doubt(sound: Sound, enough: float = HARDLY_ENGLISH) -> Doubt | None:
     if heard.english >= enough:
         return None
     return Doubt("unclear_speech") if heard.language == "English" else Doubt("not_english", heard.language)
+
+
+def is_foreign(sound: Sound) -> bool:
+    doubt = find_doubt(sound)
+    return doubt is not None and doubt.reason == "not_english"
+
+
+def find_foreign(sound: Sound, passages: list[Passage]) -> list[tuple[int, int]]:
+    """The frames of each utterance in another language, among those that no plain English accounts for.
+
+    A sentence can reach across one: alignment draws words to any speech, and Whisper translates as it goes.
+    """
+    explained = np.zeros(len(sound.times), bool)
+    for passage in filter(Passage.is_plainly_english, passages):
+        for k in range(passage.part.start, passage.part.stop):
+            if passage.alignment.fits_closely(slice(k, k + 1)):
+                explained[slice(*(passage.alignment.intervals[k] * FRAME_RATE).round().astype(int))] = True
+    return [
+        (start, stop)
+        for start, stop in sound.utterances(SHORT_SENTENCE_LETTERS)
+        if explained[start + (part := sound.frames(start, stop)).letter_frames()].mean() < 0.5
+        and is_foreign(part)
+    ]

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from .forced_alignment import Alignment, align_words, read_letters
-from .passages import SHORT_SENTENCE_LETTERS, Passage, find_doubt, split_sentences
-from .recognition import FRAME_RATE
+from .passages import Passage, find_doubt, find_foreign, is_foreign, split_sentences
+from .recognition import FRAME_RATE, NO_LETTER
 from .spelling import spell
-from .windows import Sound, find_utterances
+from .windows import SHORT_SENTENCE_LETTERS, Sound, find_utterances
 
 PENDING_SECONDS = 60  # sound that no transcript word has claimed is let go after this long
 ANCHOR_LETTERS = 12  # a run of letters this long, both heard and written, ties the transcript to the sound
@@ -61,9 +61,14 @@ def place_transcript(path: Path, windows: Iterable[Sound], words: list[str]) -> 
             f"{path} has no audible speech, so its transcript cannot be placed. Check its sound."
         )
     try_ending(pending, ANCHOR_LETTERS if done else 0)  # a mumbled last word does not refute what has held
+    if not endings and (foreign := find_foreign(pending, [])):
+        heard, pending = len(pending.letter_frames()), _muted(pending, foreign)
+        try_ending(pending)
+        if not endings and len(pending.letter_frames()) < heard / 2:
+            return  # the language is the cause, not the transcript
     if endings:
         yield from _keep_english(endings[0][0], words[done:], endings[0][1])
-    elif not _is_foreign(_without_pauses(pending)):
+    else:
         rest = " ".join(words[done : done + 8])[:80]
         raise TranscriptMismatchError(
             f"The transcript does not match the speech in {path}, from {rest!r} on. "
@@ -74,26 +79,32 @@ def place_transcript(path: Path, windows: Iterable[Sound], words: list[str]) -> 
 def _keep_english(sound: Sound, words: list[str], alignment: Alignment) -> list[Passage]:
     """Another language in Latin letters can fit its sound as well as English does."""
     sentences = split_sentences(sound, words, alignment)
+    if len(sound.utterances()) > 1 and (foreign := find_foreign(sound, sentences)):
+        # If every sentence has a place without that speech, the transcript leaves it out.
+        english = _muted(sound, foreign)
+        if again := align_words(english.scores, words):
+            moved = split_sentences(english, words, again)
+            if all(again.fits(sentence.part) for sentence in moved):
+                sound, alignment, sentences = english, again, moved
     # A sentence in another script has no letters to be placed by.
     sentences = [s for s in sentences if s.letters or not any(map(str.isalpha, "".join(s.words)))]
-    unsure = [s for s in sentences if not s.is_plainly_english()]
-    if len(unsure) == len(sentences):
-        doubted = bool(find_doubt(Passage(sound, words, alignment, slice(None)).own_sound()))
-        if len(sentences) == 1:
-            return [] if doubted else sentences
-    else:
-        doubted = False
+    whole = Passage(sound, words, alignment, slice(0, len(words)))
+    doubted = not any(map(Passage.is_plainly_english, sentences)) and bool(find_doubt(whole.own_sound()))
 
     def is_english(sentence: Passage) -> bool:
-        if sentence.letters < SHORT_SENTENCE_LETTERS:
+        if sentence.letters < SHORT_SENTENCE_LETTERS or len(sentences) == 1:
             return not doubted
-        return sentence.is_plainly_english() or not _is_foreign(sentence.own_sound())
+        return sentence.is_plainly_english() or not is_foreign(sentence.own_sound())
 
     return list(filter(is_english, sentences))
 
 
-def _is_foreign(sound: Sound) -> bool:
-    return len(sound.times) > 0 and (doubt := find_doubt(sound)) is not None and doubt.reason == "not_english"
+def _muted(sound: Sound, stretches: list[tuple[int, int]]) -> Sound:
+    """The sound with no letter heard in these frames."""
+    scores = sound.scores.copy()
+    for start, stop in stretches:
+        scores[start:stop] = NO_LETTER
+    return sound._replace(scores=scores)
 
 
 def _without_pauses(sound: Sound) -> Sound:

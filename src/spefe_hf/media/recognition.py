@@ -23,6 +23,7 @@ HOP = 320  # samples in one of wav2vec 2.0's frames
 FRAME_RATE = SAMPLE_RATE // HOP
 LETTERS = "ETAONIHSRDLUMWCFGYPBVKXJQZ"
 BLANK = len(LETTERS)  # the column for "no letter": CTC's blank, the space and the apostrophe
+NO_LETTER = np.array([-20] * BLANK + [0], np.float32)  # the scores of a silent frame
 
 _loading_lock = threading.Lock()
 
@@ -32,7 +33,7 @@ def score_letters(samples: np.ndarray) -> np.ndarray:
     """(len(samples) // HOP, 27) log-probabilities of LETTERS and BLANK, less the frame's highest."""
     frames = len(samples) // HOP
     if not frames or samples.std() < 1e-5:
-        return np.tile(np.array([-20] * BLANK + [0], np.float32), (frames, 1))
+        return np.tile(NO_LETTER, (frames, 1))
     with _loading_lock:  # the checkpoint has no embedding for masking, which only training uses
         model, processor = _load("Wav2Vec2ForCTC", *LETTER_MODEL, mask_time_prob=0.0)
     # A frame reads 400 samples, so 40 more at each end centre it. Whole half seconds keep the number of

@@ -4,20 +4,20 @@ Whisper writes English for any sound: silence, music and other languages too. So
 wav2vec 2.0 hears it as well, and if its sound is English speech.
 """
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from . import recognition
 from .forced_alignment import align_words
 from .passages import (
     HARDLY_ENGLISH,
-    SHORT_SENTENCE_LETTERS,
     SURELY_ENGLISH,
     Passage,
     find_doubt,
+    find_foreign,
     split_sentences,
 )
 from .recognition import FRAME_RATE
-from .windows import Sound, find_utterances, quietest_frame
+from .windows import SHORT_SENTENCE_LETTERS, Sound, find_utterances, quietest_frame
 
 RETRY_SECONDS = 8  # a longer window that Whisper fails on is tried again in two parts
 
@@ -28,12 +28,17 @@ def transcribe_window(sound: Sound, enough: float = HARDLY_ENGLISH) -> list[Pass
     if heard < 2:
         return []
     if doubt := find_doubt(sound, enough):
-        if len(parts := sound.utterances()) > 1 or doubt.reason == "not_speech":  # some may be English still
+        parts = [sound.frames(*frames) for frames in sound.utterances()]
+        if len(parts) > 1 or doubt.reason == "not_speech":  # some may be English still
             shorter = (part for part in parts if len(part.times) < len(sound.times))
             return [passage for part in shorter for passage in transcribe_window(part, SURELY_ENGLISH)]
         return [sentence for sentence in _write(sound, heard) if sentence.is_plainly_english()]
 
     sentences = _write(sound, heard)
+    if len(sound.utterances()) > 1 and (foreign := find_foreign(sound, sentences)):
+        edges = [0, *chain.from_iterable(foreign), len(sound.times)]
+        between = map(sound.frames, edges[::2], edges[1::2])
+        return [passage for part in between for passage in transcribe_window(part, SURELY_ENGLISH)]
     kept = [s for s in sentences if (len(sentences) == 1 and _fills(s, heard)) or _is_english(s)]
     missed = heard - sum(sentence.letters for sentence in kept)
     # Whisper stopped early or fell into repeating itself, which it seldom does again on a shorter stretch.

@@ -1,6 +1,7 @@
 """A recording's sound in windows that the speech models can take, each with its letter scores."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from .sound import iter_sound
 
 WINDOW_SECONDS = 20  # Whisper takes 30 at most, and wav2vec 2.0's cost grows with the square
 LULL_DECIBELS = 20  # below a window's loudest moment
-SHORTEST_LULL, LONG_LULL = 0.8, 4  # seconds
+SHORTEST_LULL, LONG_LULL = 0.8, 6  # seconds
 UTTERANCE_GAP = 0.4  # seconds between two letters
+UTTERANCE_MARGIN = round(UTTERANCE_GAP * FRAME_RATE / 2)  # frames of sound around its letters
 SPEECH_RATE = 4  # letters a second. Speech has about 12, and wav2vec 2.0 hears about 2 in music.
 FEWEST_LETTERS = 4  # that are taken for speech
+SHORT_SENTENCE_LETTERS = 12  # too few to tell a language by
 
 
 class Sound(NamedTuple):
@@ -39,12 +42,10 @@ class Sound(NamedTuple):
     def letter_frames(self) -> np.ndarray:
         return read_letters(self.scores)[1]
 
-    def utterances(self) -> list["Sound"]:
-        """The parts that sound like speech, each with half of the gap that sets it off."""
-        margin = round(UTTERANCE_GAP * FRAME_RATE / 2)
-        return [
-            self.frames(run[0] - margin, run[-1] + margin) for run in find_utterances(self.letter_frames())
-        ]
+    def utterances(self, letters: int = FEWEST_LETTERS) -> list[tuple[int, int]]:
+        """The first and last frame of each part that sounds like speech, and has this many letters."""
+        runs = (run.tolist() for run in find_utterances(self.letter_frames()) if len(run) >= letters)
+        return [(max(0, run[0] - UTTERANCE_MARGIN), run[-1] + UTTERANCE_MARGIN) for run in runs]
 
 
 def iter_windows(path: Path, track: int) -> Iterator[Sound]:
@@ -63,27 +64,35 @@ def iter_windows(path: Path, track: int) -> Iterator[Sound]:
 
 def _split_at_lulls(start: int, samples: np.ndarray) -> Iterator[Sound]:
     """wav2vec 2.0 scales what it hears by the whole window. So a long pause distorts the speech beside it,
-    and loud speech hides quiet speech. Both kinds of lull become windows of their own."""
-    levels, scores = measure_levels(samples), None
+    and loud speech hides quiet speech. A lull that does either becomes a window of its own."""
+    levels = measure_levels(samples)
     quiet = levels < levels.max() - LULL_DECIBELS
+    whole = cache(lambda: recognition.score_letters(samples))
+
+    def gains_alone(first: int, last: int) -> bool:
+        if first == last:
+            return False
+        part = samples[first * HOP : last * HOP]
+        found, known = (read_letters(s)[1] for s in (recognition.score_letters(part), whole()[first:last]))
+        gain = sum(map(len, find_utterances(found))) - 1.25 * len(known)
+        # A breath or a rustle gives a few letters too.
+        return gain >= SHORT_SENTENCE_LETTERS or (
+            gain >= FEWEST_LETTERS and recognition.identify(part).no_speech < 0.5
+        )
+
     for first, last in find_runs(quiet, SHORTEST_LULL):
-        reach = min(FRAME_RATE // 2, (last - first) // 2)
-        edges = [
-            quietest_frame(samples, first, first + reach) if first else 0,
-            quietest_frame(samples, last - reach, last) if last < len(quiet) else last,
-        ]
-        apart = last - first >= (LONG_LULL / 2 if quiet.mean() > 2 / 3 else LONG_LULL) * FRAME_RATE
-        if not apart and np.ptp(levels[slice(*edges)]) > LULL_DECIBELS / 2:  # steady noise hides no speech
-            scores = recognition.score_letters(samples) if scores is None else scores
-            alone = recognition.score_letters(samples[edges[0] * HOP : edges[1] * HOP])
-            found, known = (read_letters(rows)[1] for rows in (alone, scores[slice(*edges)]))
-            apart = sum(map(len, find_utterances(found))) >= 1.25 * len(known) + FEWEST_LETTERS
-        if apart:
-            for a, b in pairwise(sorted({0, *edges, len(quiet)})):
-                yield from _split_at_lulls(start + a, samples[a * HOP : b * HOP])
+        seconds, reach = (last - first) / FRAME_RATE, min(FRAME_RATE // 2, (last - first) // 2)
+        a = quietest_frame(samples, first, first + reach) if first else 0
+        b = quietest_frame(samples, last - reach, last) if last < len(quiet) else last
+        if (
+            seconds >= LONG_LULL
+            or (np.ptp(levels[a:b]) > LULL_DECIBELS / 2 and gains_alone(a, b))  # steady noise hides nothing
+            or (seconds >= 2 and quiet.mean() > 0.5 and (gains_alone(0, a) or gains_alone(b, len(quiet))))
+        ):
+            for cut, next_cut in pairwise(sorted({0, a, b, len(quiet)})):
+                yield from _split_at_lulls(start + cut, samples[cut * HOP : next_cut * HOP])
             return
-    times = (start + np.arange(len(quiet))) / FRAME_RATE
-    yield Sound(times, samples, recognition.score_letters(samples) if scores is None else scores)
+    yield Sound((start + np.arange(len(quiet))) / FRAME_RATE, samples, whole())
 
 
 def measure_levels(samples: np.ndarray) -> np.ndarray:
