@@ -72,6 +72,13 @@ def test_an_accent_that_whisper_takes_for_another_language(read, monkeypatch, tr
     assert read(GOOD, transcript=transcript)[:2] == ([GOOD], [])
 
 
+def test_a_sentence_of_whispers_that_reaches_across_another_language(read, monkeypatch):
+    answers = iter([f"{GOOD} {DULL[:-1]} {DULL}", f"{GOOD} {DULL}", DULL])
+    monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: next(answers))
+    texts, left_out, edges = read(GOOD, DULL, POLISH, DULL)
+    assert (texts, left_out) == ([GOOD, DULL, DULL], [stretch(*edges[2:4], "not_english", "Polish")])
+
+
 def test_words_that_whisper_hears_in_music(read, monkeypatch):
     monkeypatch.setattr(recognition, "identify", lambda samples: Identity("English", 0.4, 0.8))
     monkeypatch.setattr(recognition, "transcribe", lambda *_, **__: "you")
