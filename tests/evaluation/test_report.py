@@ -98,6 +98,14 @@ def test_the_confusion_matrices_agree_with_the_metrics():
     assert np.trace(seven.counts) / 6 == scored.metrics["acc7"]
 
 
+def test_a_matrix_of_very_many_classes_still_counts_every_clip():
+    target, rng = Target(kind="classes", names=tuple(map(str, range(30)))), np.random.default_rng(0)
+    labels, scores = np.eye(30)[rng.integers(30, size=(2, 200))]
+    (judged,) = figures.Judged.each(ScoredSplit("validation", ["a"] * 200, [target], labels, scores))
+    (table,) = judged.confusions().values()
+    assert (table.counts.shape, table.counts.sum(), table.classes[-1]) == ((21, 21), 200, "all others")
+
+
 @pytest.mark.parametrize("values", [[-3, 3], [0, 100], [0, 0.9], [2, 2], [0.7, 0.71], [-1e4, 3]])
 def test_an_axis_covers_its_values_and_has_ticks(values):
     axis = Axis.around("", values)

@@ -88,7 +88,8 @@ def check_label_scale(
         if target.kind == "scale":
             parts = [split.with_format("arrow", columns=["id", target.name])[:] for split in splits]
             known = stated or (scale if scale != (SENTIMENT.low, SENTIMENT.high) else None)
-            check_scale(pa.concat_tables(parts), target.name, known, where)
+            about = f", for a model of {target.low:g} to {target.high:g}" if known and not stated else ""
+            check_scale(pa.concat_tables(parts), target.name, known, where + about)
 
 
 def target_in_words(target: Target) -> str:

@@ -24,6 +24,16 @@ _CURVES = {
 }
 
 
+def _folded(table: Confusion) -> Confusion:
+    """With the rarest of very many classes counted as one."""
+    if len(table.classes) <= MAX_CONFUSED + 1:
+        return table
+    kept = np.sort(np.argsort(-(table.counts.sum(0) + table.counts.sum(1)), kind="stable")[:MAX_CONFUSED])
+    own = np.arange(len(table.classes))[:, None] == kept  # (classes, kept)
+    fold = np.column_stack([own, ~own.any(1)]).astype(int)
+    return Confusion([*(table.classes[at] for at in kept), "all others"], fold.T @ table.counts @ fold)
+
+
 @dataclass
 class Judged:
     """One target, on the clips that have it."""
@@ -52,13 +62,9 @@ class Judged:
 
     def confusions(self) -> dict[str, Confusion]:
         """By title. Classed as the metrics class them, so that each gives the metric in its title."""
-        tables, titled = confusions(self.scores, self.labels, self.target), {}
-        for key in (key for key in main_metrics(tables) if key != "acc2_has0"):
-            table, title = tables[key], metric_title(self.prefix + key)
-            kept = np.sort(np.argsort(-table.counts.sum(1), kind="stable")[:MAX_CONFUSED])
-            title += f", the {MAX_CONFUSED} commonest classes" * (len(kept) < len(table.classes))
-            titled[title] = Confusion([table.classes[at] for at in kept], table.counts[np.ix_(kept, kept)])
-        return titled
+        tables = confusions(self.scores, self.labels, self.target)
+        shown = (key for key in main_metrics(tables) if key != "acc2_has0")
+        return {metric_title(self.prefix + key): _folded(tables[key]) for key in shown}
 
     def scatters(self, shown: np.ndarray) -> list[Chart]:
         charts, drawn = [], np.flatnonzero(np.isin(self.clips, shown))

@@ -59,7 +59,7 @@ class ScoredSplit:
     def rows(self) -> Iterator[dict[str, Any]]:
         """The rows of predictions.csv. A label that a clip lacks is blank."""
         for clip_id, labels, scores in zip(self.ids, self.labels, self.scores, strict=True):
-            row = {"split": self.name, "id": clip_id}
+            row: dict[str, Any] = {"split": self.name, "id": clip_id}
             for target, columns in output_slices(self.targets):
                 own, known = f"/{target.name}" if columns.start else "", not np.isnan(labels[columns]).any()
                 if target.kind == "classes":

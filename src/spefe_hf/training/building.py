@@ -22,7 +22,8 @@ def _model_fields(
     A stream that is turned off leaves the processor too.
     """
     targets = choose_targets(train, settings, stored)
-    fields = select(settings, MODEL_FIELDS) | {"targets": targets, "num_labels": count_outputs(targets)}
+    fields = select(settings, MODEL_FIELDS)
+    fields.update(targets=targets, num_labels=count_outputs(targets))
     tokenizer = processor.tokenizer
     fields |= {"mask_token_id": tokenizer.mask_token_id, "unknown_token_id": tokenizer.unk_token_id}
     for name in MODALITIES:
