@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -73,3 +74,20 @@ def exclusive(folder: Path) -> Iterator[None]:
         with suppress(OSError):
             for path in made:
                 path.rmdir()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Give a failed write one line. Each library has its own error for it, and none names the folder."""
+    try:
+        yield
+    except Exception as error:
+        number = getattr(error, "errno", None)
+        in_torch = re.search("PytorchStreamWriter|unexpected pos|iostream", str(error))
+        if not (number or in_torch or re.search("I/O error|os error", str(error))):
+            raise
+        cause = os.strerror(number) if number else "a file could not be written whole" if in_torch else error
+        raise OSError(
+            f"Cannot write to {folder}: {cause}. Mend that, and repeat the command: finished work is kept, "
+            "and a run resumes from its last whole checkpoint."
+        ) from error

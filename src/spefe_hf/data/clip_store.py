@@ -17,7 +17,7 @@ from safetensors.numpy import save
 from ..media.decoding import probe
 from ..media.segments import FEATURE_SET, Segment
 from ..media.transcripts import TRANSCRIPT_SUFFIXES, read_transcript
-from .convert import writing
+from ..output import writing
 from .schema import MODALITIES, file_stamp
 
 # Raise it when a recording would give other words or times. FEATURE_SET's versions cover the rows' values.

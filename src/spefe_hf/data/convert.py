@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Dataset, DatasetDict
 
-from ..output import exclusive
+from ..output import exclusive, writing
 from .loading import DataSource, data_files, load_sentiment_dataset
 from .schema import BATCH_CLIPS, FORMAT_VERSION, METADATA_KEY, source_info
 from .splits import BENCHMARKS, SPLITS
@@ -116,16 +116,6 @@ def replace_splits(data: Mapping[str, Dataset], out: Path) -> None:
                 (staging / f"{split}.parquet").rename(out / f"{split}.parquet")
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Name the place in a failed write's error, which the system's own message leaves out."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise OSError(f"Cannot write to {folder}: {cause}. Mend that, and run the command again.") from error
 
 
 def _split_files(out: Path) -> list[Path]:

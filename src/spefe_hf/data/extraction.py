@@ -10,8 +10,9 @@ from typing import NamedTuple
 from datasets import DatasetDict
 
 from ..media.segments import FEATURE_SET
+from ..output import writing
 from .cache import load_cached
-from .convert import check_replaceable, claim_output, earlier_splits, in_the_way, replace_splits, writing
+from .convert import check_replaceable, claim_output, earlier_splits, in_the_way, replace_splits
 from .media_tables import Failure, complete_jobs, read_jobs, read_results
 from .schema import Source, file_stamp
 from .tables import open_table

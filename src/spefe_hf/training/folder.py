@@ -1,6 +1,5 @@
 """A run's output folder: who may write to it, and what marks the run as started or finished."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
-from safetensors import SafetensorError
 
 from ..figures_spefe import CARD, PREDICTIONS, RESULTS, is_generated, read_card, read_object, result_files
-from ..output import exclusive, write_json
+from ..output import exclusive, write_json, writing
 from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint
 from .files import holds_model, model_files
 from .settings import DEFAULTS, TRAINER_FIELDS, differences, select
@@ -82,24 +80,6 @@ def claim(folder: Path, identity: dict[str, Any], overwrite: bool, is_main: bool
         if isinstance(answer, OSError):
             raise answer
         yield answer
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Give a failed write one line. Each library has its own error for it, and none names the folder."""
-    try:
-        yield
-    except Exception as error:
-        in_torch = re.search("PytorchStreamWriter|unexpected pos|iostream", str(error))
-        failed = isinstance(error, SafetensorError) and "I/O" in str(error)
-        if not (in_torch or failed or "os error" in str(error) or getattr(error, "errno", None)):
-            raise
-        free = shutil.disk_usage(folder).free // 10**6
-        cause = "a file could not be written whole" if in_torch else getattr(error, "strerror", None) or error
-        raise OSError(
-            f"Cannot write to {folder}, which has {free:,} MB free: {cause}. Make room, and repeat the "
-            "command: the run resumes from its last whole checkpoint."
-        ) from error
 
 
 def start(folder: Path, identity: dict[str, Any], *, at_any_cost: bool) -> None:

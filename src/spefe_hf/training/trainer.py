@@ -21,6 +21,7 @@ from ..evaluation.metrics import selection_metric, target_metrics
 from ..evaluation.scoring import read_labels
 from ..evaluation.training_clips import TrainingClips, has_rows, without
 from ..figures_spefe import CARD, is_generated, read_card, tensors_digest
+from ..output import writing
 from ..processing_spefe import SpefeProcessor
 from .arguments import SpefeTrainingArguments, refuse_sharding
 from .buffers import lasting_buffers
@@ -28,7 +29,6 @@ from .callbacks import EarlyStopping, LossTerms
 from .card import data_name, write_model_card
 from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint, rotate_checkpoints
 from .cpu import reuse_freed_memory, use_all_cores
-from .folder import writing
 from .freezing import freeze
 from .hub import open_repository, push_model
 
