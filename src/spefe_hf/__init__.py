@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .evaluation.metrics import sentiment_metrics
     from .training import SpefeTrainer, SpefeTrainingArguments, run_training
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Rows",
     "SentimentMetric",

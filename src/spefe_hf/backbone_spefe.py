@@ -10,6 +10,7 @@ from transformers import MODEL_MAPPING, AutoConfig, AutoModel, AutoModelForMaske
 from transformers.utils import logging
 
 from .configuration_spefe import check_backbone
+from .dropout_spefe import Dropout
 from .encoder_spefe import SpefeEncoder
 from .packing_spefe import ATTENTION, PACKABLE
 from .rows_spefe import Rows
@@ -25,6 +26,9 @@ def prepare_backbone(config: Any, backbone: PreTrainedModel | None) -> PreTraine
     attention = backbone.get_correct_attn_implementation(backbone.config._attn_implementation)
     packs = attention == "sdpa" and config.model_type in PACKABLE
     backbone.set_attn_implementation(ATTENTION if packs else attention)
+    for name, module in list(backbone.named_modules()):
+        if type(module) is nn.Dropout:
+            backbone.set_submodule(name, Dropout(module.p).train(module.training))
     return backbone
 
 

@@ -72,7 +72,7 @@ class Target:
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))  # JSON gives a list
         refuse_unknown([self.kind], ("scale", "intensities", "classes"), "kind of target")
-        if self.kind != "scale" and not 1 < len(set(self.names)) == len(self.names):
+        if self.kind != "scale" and not 1 < len({name.casefold() for name in self.names}) == len(self.names):
             raise ValueError(f"The target {self.name!r} needs two or more different names, not {self.names}.")
         if not -math.inf < self.low < self.origin < self.high < math.inf and self.kind == "scale":
             raise ValueError(
@@ -113,8 +113,12 @@ class Target:
     def encode(self, values: Sequence[Any]) -> np.ndarray:
         """A dataset's column as (clips, outputs) labels: one-hot for classes, NaN where a clip has none."""
         if self.kind == "classes":
-            refuse_unknown({str(value) for value in values if value}, self.names, f"class of {self.name}")
-            values = [[value == name for name in self.names] if value else None for value in values]
+            index = {
+                name.casefold(): at for at, name in enumerate(self.names)
+            }  # loading folds a class's case
+            given = [str(value).casefold() if value else None for value in values]
+            refuse_unknown(set(filter(None, given)), index, f"class of {self.name}")
+            values = [np.arange(len(self.names)) == index[name] if name else None for name in given]
         width = len(self.outputs)
         rows = [np.full(width, np.nan) if value is None else np.ravel(value) for value in values]
         if found := next((len(row) for row in rows if len(row) != width), None):

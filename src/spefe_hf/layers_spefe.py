@@ -8,6 +8,7 @@ from torch.nn import functional
 from transformers.activations import ACT2FN
 
 from .configuration_spefe import SpefeConfig
+from .dropout_spefe import dropout
 from .rows_spefe import Rows, count_up
 
 
@@ -48,7 +49,7 @@ class SpefeFusionGate(nn.Module):
         return Rows(joined, torch.cat([text.mask, features.mask], 1))
 
     def normalize(self, rows: torch.Tensor) -> torch.Tensor:
-        return functional.dropout(self.norm(rows), self.config.dropout, self.training)
+        return dropout(self.norm(rows), self.config.dropout, self.training)
 
 
 class SpefeHead(nn.Module):

@@ -7,7 +7,7 @@ call the function here through transformers' `AttentionInterface`, with a `Plan`
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
+from .dropout_spefe import dropout as drop
 from .families_spefe import as_bias, rotary_arguments, within_reach
 
 # Each checkpoint's copy of this file registers its own function.
@@ -25,6 +26,7 @@ PACKABLE = (*_LIKE_BERT, "distilbert", "modernbert")
 # Attention pads each group of sequences to its longest. Another group costs a few more calls, which is
 # worth it once it saves this many query-key pairs.
 _PAIRS_FOR_A_GROUP = 8000
+_PAIRS_FOR_ONE_MASK = 128 * 128  # up to here, one mask over all packed rows costs less than regrouping them
 # A CPU compiles a kernel for each shape that it has not met lately, so shapes are rounded up to these.
 _ROW_MULTIPLE, _LENGTH_MULTIPLE = 16, 8
 
@@ -68,18 +70,24 @@ class Plan:
     allowed: list[torch.Tensor]  # for each group (sequences, 1, 1, keys)
     restore: torch.Tensor  # the slot of each query row; then spare rows, which are never read
 
-    @classmethod
-    def of(cls, queries: np.ndarray, keys: np.ndarray) -> "Plan":
-        """From each sequence's number of query rows and of key rows."""
-        order = np.argsort(keys, kind="stable")
-        groups = np.split(order, np.cumsum(_group_sizes(queries[order], keys[order]))[:-1])
-        key_slots = _Slots(keys, groups)
-        query_slots = key_slots if queries is keys else _Slots(queries, groups)
-        filled = np.flatnonzero(np.concatenate(query_slots.real, axis=None))
-        restore = np.zeros(_round_up(len(filled), _ROW_MULTIPLE), dtype=np.int64)
-        restore[query_slots.rows.numpy()[filled]] = filled
-        allowed = [torch.from_numpy(real[:, None, None, :]) for real in key_slots.real]
-        return cls(query_slots, key_slots, allowed, torch.from_numpy(restore))
+
+def plan_attention(queries: np.ndarray, keys: np.ndarray) -> Plan | torch.Tensor:
+    """From each sequence's number of query rows and of key rows: a plan, or for a few rows a plain mask."""
+    sizes = [_round_up(int(lengths.sum()), _ROW_MULTIPLE) for lengths in (queries, keys)]
+    if sizes[0] * sizes[1] <= _PAIRS_FOR_ONE_MASK:
+        owners = [np.repeat(np.arange(len(keys)), lengths) for lengths in (queries, keys)]
+        allowed = np.zeros(sizes, dtype=bool)
+        allowed[:, : len(owners[1])] = np.resize(owners[0], sizes[0])[:, None] == owners[1]
+        return torch.from_numpy(allowed)[None, None]
+    order = np.argsort(keys, kind="stable")
+    groups = np.split(order, np.cumsum(_group_sizes(queries[order], keys[order]))[:-1])
+    key_slots = _Slots(keys, groups)
+    query_slots = key_slots if queries is keys else _Slots(queries, groups)
+    filled = np.flatnonzero(np.concatenate(query_slots.real, axis=None))
+    restore = np.zeros(sizes[0], dtype=np.int64)
+    restore[query_slots.rows.numpy()[filled]] = filled
+    allowed = [torch.from_numpy(real[:, None, None, :]) for real in key_slots.real]
+    return Plan(query_slots, key_slots, allowed, torch.from_numpy(restore))
 
 
 def attend(
@@ -104,12 +112,16 @@ def attend(
         mask = query.new_zeros(()) if mask is None else mask
         bias = as_bias(mask, query.dtype) if mask.dtype == torch.bool else mask.to(query.dtype)
         weights = torch.add(bias, query @ key.mT, alpha=scaling or query.shape[-1] ** -0.5).softmax(-1)
-        return (functional.dropout(weights, dropout).to(value.dtype) @ value).transpose(1, 2), weights
+        return (drop(weights, dropout).to(value.dtype) @ value).transpose(1, 2), weights
+
+    def near(mask: Any) -> Any:
+        """Masks of floats hold the window already. A layer's `sliding_window` counts the row itself."""
+        unwindowed = sliding_window and mask is not None and mask.dtype == torch.bool
+        return within_reach(mask, cast(int, sliding_window) - 1) if unwindowed else mask
 
     if not isinstance(plan := attention_mask, Plan):
-        return within(query, key, value, attention_mask)
-    # A layer's `sliding_window` counts the row itself.
-    masks = [within_reach(mask, sliding_window - 1) if sliding_window else mask for mask in plan.allowed]
+        return within(query, key, value, near(attention_mask))
+    masks = map(near, plan.allowed)
     groups = zip(
         plan.queries.blocks(query), plan.keys.blocks(key), plan.keys.blocks(value), masks, strict=True
     )
@@ -121,7 +133,7 @@ AttentionInterface.register(ATTENTION, attend)
 AttentionMaskInterface.register(ATTENTION, eager_mask)
 
 
-def _rows_of_last_layer(layer: Any, hidden: torch.Tensor, rows: torch.Tensor, plan: Plan) -> torch.Tensor:
+def _rows_of_last_layer(layer: Any, hidden: torch.Tensor, rows: torch.Tensor, plan: Any) -> torch.Tensor:
     """A BERT layer's output for some rows alone. The others still serve as keys and values."""
     attention, queries = layer.attention.self, hidden.index_select(1, rows)
     query, key, value = (
@@ -136,10 +148,10 @@ def run_packed(
     backbone: Any, layers: Sequence[Any], rows: torch.Tensor, lengths: np.ndarray, read: np.ndarray | None
 ) -> torch.Tensor:
     """Pass the (rows, hidden) of sequences with these `lengths` through `layers`. Return those at `read`."""
-    plan, count = Plan.of(lengths, lengths), len(rows)
-    hidden = functional.pad(rows, (0, 0, 0, len(plan.restore) - count))[None]
+    plan, count = plan_attention(lengths, lengths), len(rows)
+    hidden = functional.pad(rows, (0, 0, 0, -count % _ROW_MULTIPLE))[None]
     sequence = np.repeat(np.arange(len(lengths)), lengths)
-    positions = np.resize(np.arange(count) - (lengths.cumsum() - lengths)[sequence], len(plan.restore))
+    positions = np.resize(np.arange(count) - (lengths.cumsum() - lengths)[sequence], hidden.shape[1])
     rotary = rotary_arguments(backbone, hidden, torch.from_numpy(positions)[None])
     skip_unread = read is not None and backbone.config.model_type in _LIKE_BERT
     for layer in layers[:-1] if skip_unread else layers:
@@ -148,6 +160,6 @@ def run_packed(
         return hidden[0, :count]
     if not skip_unread:
         return hidden[0, torch.from_numpy(read)]
-    plan = Plan.of(np.bincount(sequence[read], minlength=len(lengths)), lengths)
-    padded = torch.from_numpy(np.resize(read, len(plan.restore)))
+    plan = plan_attention(np.bincount(sequence[read], minlength=len(lengths)), lengths)
+    padded = torch.from_numpy(np.resize(read, _round_up(len(read), _ROW_MULTIPLE)))
     return _rows_of_last_layer(layers[-1], hidden, padded, plan)[0, : len(read)]

@@ -38,8 +38,8 @@ class Bf16Weight:
         # Writes through `.data` and by fused optimizers leave no mark, and comparing every value would cost
         # as much as the cast. So a diagonal is compared, which has a value from each row and each column.
         rows, columns = weight.shape
-        places = torch.arange(max(rows, columns))
-        self.places = places % rows * columns + places % columns
+        places = torch.arange(max(rows, columns))  # neighbours share a row where they can: one read of memory
+        self.places = places * rows // len(places) * columns + places * columns // len(places)
         self.sample = weight.detach().take(self.places)
 
     @staticmethod
@@ -52,10 +52,11 @@ class Bf16Weight:
     def linear(self, module: nn.Linear, rows: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() or not torch.is_autocast_enabled("cpu") or not rows.numel():
             return nn.Linear.forward(module, rows)  # such as another thread's use of the model
-        bias = None if module.bias is None else module.bias.bfloat16()
         if self.packed.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(rows.bfloat16(), self.packed, bias, "none", [], "")
-        return nn.functional.linear(rows, self.packed, bias)
+            return torch.ops.mkldnn._linear_pointwise(
+                rows.bfloat16(), self.packed, module.bias, "none", [], ""
+            )
+        return nn.functional.linear(rows.bfloat16(), self.packed, module.bias)
 
 
 @contextmanager
@@ -72,9 +73,9 @@ def _bf16_products(model: Any, kept: WeakKeyDictionary) -> Iterator[None]:
     ]
     try:
         for module in linears:
-            if (cast := kept.get(module)) is None or not cast.is_of(module.weight):
-                cast = kept[module] = Bf16Weight(module.weight)
-            vars(module)["forward"] = partial(cast.linear, module)
+            if (low := kept.get(module)) is None or not low.is_of(module.weight):
+                low = kept[module] = Bf16Weight(module.weight)
+            vars(module)["forward"] = partial(low.linear, module)
         with torch.autocast(model.device.type, torch.bfloat16):
             yield
     finally:

@@ -11,19 +11,15 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer, BatchFeature, ProcessorMixin
 
-from .common_spefe import (  # noqa: F401
-    EMOTIONS,
+from .common_spefe import (
     FORMAT_VERSION,
     MAX_DEVIATIONS,
     MODALITIES,
-    MOSEI_EMOTIONS,
-    SENTIMENT,
     Target,
     check_format_version,
     check_width,
     describe_dataset,
     is_from_media,
-    parse_description,
 )
 from .files_spefe import naming_damage, staged
 from .privacy_spefe import guard_private_pushes

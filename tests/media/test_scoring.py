@@ -7,9 +7,9 @@ import pytest
 from media_files import say, silence, write_media
 
 from spefe_command import main
+from spefe_hf.common_spefe import EMOTIONS
 from spefe_hf.evaluation.scoring import load_pipeline
 from spefe_hf.media import FEATURE_SET, Segment, Word, extract_dataset, speaker, speech
-from spefe_hf.processing_spefe import EMOTIONS
 from spefe_hf.scoring import recordings as scoring
 
 pytestmark = pytest.mark.usefixtures("coded_speech")

@@ -43,14 +43,14 @@ def test_scores_ignore_the_batch_and_survive_saving(backbone, processor, tmp_pat
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("fusion_layer", [0, 1])
-def test_the_default_way_trains_as_the_plain_way_does(backbone, processor, fusion_layer):
+@pytest.mark.parametrize(("fusion_layer", "clips"), [(0, 12), (1, 3)])
+def test_the_default_way_trains_as_the_plain_way_does(backbone, processor, fusion_layer, clips):
     results = []
     for options in ({}, {"attn_implementation": "eager"}):
         model = without_dropout(build_model(backbone, fusion_layer=fusion_layer, **options)).train()
         packs = not options and model.config.text_config.model_type in PACKABLE
         assert (model.backbone.config._attn_implementation == ATTENTION) == packs
-        output = model(**processor.collate(random_clips(2, count=9, longest=20)))
+        output = model(**processor.collate(random_clips(2, count=clips, longest=20)))
         results.append(
             [output.logits, output.loss_terms, torch.autograd.grad(output.loss, model.parameters())]
         )

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import WORDS, build_model, random_clips, without_dropout
 
+from spefe_hf.dropout_spefe import dropout
 from spefe_hf.layers_spefe import encode_positions
 
 
@@ -140,3 +141,11 @@ def test_an_edited_mask_counts(model, processor):
     without = {name: value for name, value in batch.items() if not name.startswith("audio")}
     assert all(torch.is_tensor(value) for value in batch.values())
     torch.testing.assert_close(model(**batch).logits, model(**without).logits)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("rate", [0.0001, 0.1, 0.38, 0.99])
+def test_dropout_has_the_right_rate_and_keeps_the_mean(dtype, rate):
+    dropped = dropout(torch.ones(999, 1001, dtype=dtype), rate, training=True).double()
+    assert (dropped == 0).double().mean() == pytest.approx(rate, abs=0.004)
+    assert dropped.mean() == pytest.approx(1, abs=0.004 / (1 - rate) ** 0.5)

@@ -33,12 +33,15 @@ def gradients(model, loss):
     )
 
 
-@pytest.mark.parametrize(("attention", "pairs_for_a_group"), [("sdpa", 10), ("sdpa", 10**9), ("eager", 0)])
+@pytest.mark.parametrize(
+    ("attention", "pairs_for_a_group"), [("sdpa", 10), ("sdpa", 10**9), ("sdpa", 0), ("eager", 0)]
+)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_training_pass_equals_oracle(
     tiny_backbone, processor, monkeypatch, variant, attention, pairs_for_a_group
 ):
     monkeypatch.setattr(packing_spefe, "_PAIRS_FOR_A_GROUP", pairs_for_a_group)
+    monkeypatch.setattr(packing_spefe, "_PAIRS_FOR_ONE_MASK", 10**9 * (pairs_for_a_group == 0))
     settings = {"swap_probability": 0.5, "attn_implementation": attention} | VARIANTS[variant]
     model = without_dropout(build_model(tiny_backbone, **settings)).train()
     batch = processor.collate(random_clips(1, count=9))

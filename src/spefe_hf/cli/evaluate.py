@@ -68,7 +68,7 @@ def _read(args: Namespace, model: Any) -> tuple[Mapping[str, Any], Any]:
 
 
 def run(args: Namespace) -> None:
-    from ..configuration_spefe import refuse_unknown
+    from ..common_spefe import refuse_unknown
     from ..data import source_info
     from ..evaluation.report import check_report, write_report
     from ..evaluation.robustness import measure_robustness

@@ -18,9 +18,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="spefe", description="Sentiment from -3 to +3 from a speaker's words, voice and face."
-    )
+    parser = _Parser(prog="spefe", description="Sentiment from a speaker's words, voice and face.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in COMMANDS:
         command = commands.add_parser(

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features
 
-from ..processing_spefe import parse_description
+from ..common_spefe import parse_description
 from .benchmarks import SIMS_HEADER, is_sims_row
 from .schema import BATCH_CLIPS, BATCH_VALUES, MAX_TEXT, METADATA_KEY, matrix_column
 from .sniff import file_kind

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..common_spefe import MODALITIES, describe_dataset
 from ..pipeline_spefe import Clip, SpefePipeline
-from ..processing_spefe import MODALITIES, describe_dataset, iterate_clips
+from ..processing_spefe import iterate_clips
 
 
 def sample_indices(count: int, limit: int | None, seed: int = 0) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
+from ..common_spefe import describe_dataset
 from ..pipeline_spefe import SpefePipeline
-from ..processing_spefe import describe_dataset
 from . import figures, wording
 from .intervals import MIN_GROUPS, metric_intervals, read_groups
 from .prepared import prepare, sample_indices

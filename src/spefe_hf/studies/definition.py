@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..configuration_spefe import refuse_unknown
+from ..common_spefe import refuse_unknown
 
 SEEDS = (0, 1, 2, 3, 4)  # five, as in the paper
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..common_spefe import MODALITIES
 from ..configuration_spefe import SpefeConfig
-from ..processing_spefe import MODALITIES
 from ..training.arguments import SpefeTrainingArguments
 from ..training.building import build
 from ..training.presets import run_settings

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..common_spefe import Target
+from ..common_spefe import MODALITIES, Target, check_width, describe_dataset
 from ..configuration_spefe import SpefeConfig
 from ..modeling_spefe import SpefeForSentimentRegression
-from ..processing_spefe import MODALITIES, SpefeProcessor, check_width, describe_dataset
+from ..processing_spefe import SpefeProcessor
 from .settings import MODEL_FIELDS, PROCESSOR_FIELDS, select
 from .targets import choose_targets, count_outputs
 

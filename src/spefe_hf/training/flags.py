@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
 
-from ..configuration_spefe import refuse_unknown
+from ..common_spefe import refuse_unknown
 from ..flags import add_training_flags
 from .arguments import SpefeTrainingArguments
 from .settings import MODEL_FIELDS, PROCESSOR_FIELDS

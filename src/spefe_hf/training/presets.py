@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..configuration_spefe import refuse_unknown
+from ..common_spefe import refuse_unknown
 from .settings import TRAINER_FIELDS, select
 
 _BASE: dict[str, Any] = {

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ..configuration_spefe import SpefeConfig, refuse_unknown
+from ..common_spefe import refuse_unknown
+from ..configuration_spefe import SpefeConfig
 from ..figures_spefe import are_implied
 from .arguments import SpefeTrainingArguments
 

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -24,7 +23,6 @@ from ..figures_spefe import CARD, is_generated, read_card, tensors_digest
 from ..output import writing
 from ..processing_spefe import SpefeProcessor
 from .arguments import SpefeTrainingArguments, refuse_sharding
-from .buffers import lasting_buffers
 from .callbacks import EarlyStopping, LossTerms
 from .card import data_name, write_model_card
 from .checkpoints import checkpoint_folders, last_checkpoint, remove_checkpoint, rotate_checkpoints
@@ -87,7 +85,6 @@ class SpefeTrainer(Trainer):
         self._checkpoint_limit: int | None = None
         self._notices: set[str] = set()
         self._measured: tuple[str, dict[str, Any]] = ("", {})  # the weights' digest, and their metrics
-        self._while_training: ExitStack | None = None
         self._adopt_model()
 
     def _adopt_model(self) -> None:
@@ -110,7 +107,7 @@ class SpefeTrainer(Trainer):
         if (frozen or getattr(self.args, "frozen_share", 0)) and self.is_world_process_zero():
             logger.info("Frozen: the lowest %d of the encoder's %d layers", frozen, layers)
 
-    def _begin_training(self, until_the_end: ExitStack) -> None:
+    def _begin_training(self) -> None:
         self._remember_training_clips()
         self.cut_texts = self._count_cut_texts()
         if self.cut_texts:
@@ -118,15 +115,12 @@ class SpefeTrainer(Trainer):
                 f"{self.cut_texts} of {len(self.train_dataset)} training texts are longer than "
                 f"max_text_length ({self.model.config.max_text_length} tokens) and are cut."
             )
-        in_bf16 = self.args.device.type == "cpu" and self.accelerator.mixed_precision == "bf16"
-        if in_bf16 and not self.args.torch_compile:
-            until_the_end.enter_context(lasting_buffers(self.model))
 
     def get_train_dataloader(self) -> DataLoader:
         # The first call after `model_init` has made a trial's model and the trial has set its arguments.
-        if self.model_init is not None and self._while_training is not None:
+        if self.model_init is not None and self.is_in_train:
             self._adopt_model()
-            self._begin_training(self._while_training)
+            self._begin_training()
         return super().get_train_dataloader()
 
     def _compute_metrics(self, prediction: EvalPrediction) -> dict[str, float]:
@@ -210,14 +204,14 @@ class SpefeTrainer(Trainer):
         if self.args.device.type == "cpu":
             reuse_freed_memory()
             use_all_cores()
+        if self.model_init is None:
+            self._begin_training()
         if resume_from_checkpoint is True:
             resume_from_checkpoint = self._find_checkpoint()
         if isinstance(resume_from_checkpoint, str):
             state = TrainerState.load_from_json(f"{resume_from_checkpoint}/trainer_state.json")
             if state.global_step >= state.max_steps == self.args.max_steps:
                 # The stock loop only looks at max_steps after a step, and would take one too many.
-                self._remember_training_clips()
-                self.cut_texts = self._count_cut_texts()
                 self.state = state
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or resume_from_checkpoint)
@@ -226,12 +220,9 @@ class SpefeTrainer(Trainer):
         # The stock rotation deletes whole folders, a user's copy such as checkpoint-5-best among them.
         self._checkpoint_limit, self.args.save_total_limit = self.args.save_total_limit, None
         try:
-            with ExitStack() as self._while_training:
-                if self.model_init is None:
-                    self._begin_training(self._while_training)
-                output = super().train(resume_from_checkpoint, *args, **kwargs)
+            output = super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
-            self.args.save_total_limit, self._while_training = self._checkpoint_limit, None
+            self.args.save_total_limit = self._checkpoint_limit
         # Accelerate leaves autocast on the model, which would then score unlike its saved copy.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self._note_validation()
