@@ -5,19 +5,15 @@ Where it applies, `packing_spefe` gives the same results sooner.
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .families_spefe import embedding_modules, encoder_layers, final_norm, layer_arguments
 from .packing_spefe import ATTENTION, run_packed
 from .rows_spefe import Rows, is_recording
-
-# All but cuDNN's, which makes a new plan for each shape, and an epoch has hundreds.
-_CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class SpefeEncoder:
@@ -90,16 +86,15 @@ class SpefeEncoder:
         hidden, arguments = rows.values, layer_arguments(self.backbone, *rows)
         if self.observed and not self._states:
             self._states.append(rows)
-        with sdpa_kernel(_CUDA_KERNELS) if hidden.is_cuda else nullcontext():
-            for layer in layers:
-                mask, keywords = arguments(layer)
-                if self.with_weights:
-                    output = self._keep_weights(layer, hidden, mask, **keywords)
-                else:
-                    output = layer(hidden, mask, **keywords)
-                hidden = output[0] if isinstance(output, tuple) else output
-                if self.observed:
-                    self._states.append(Rows(hidden, rows.mask))
+        for layer in layers:
+            mask, keywords = arguments(layer)
+            if self.with_weights:
+                output = self._keep_weights(layer, hidden, mask, **keywords)
+            else:
+                output = layer(hidden, mask, **keywords)
+            hidden = output[0] if isinstance(output, tuple) else output
+            if self.observed:
+                self._states.append(Rows(hidden, rows.mask))
         return hidden
 
     def _keep_weights(self, layer: Any, *args: Any, **keywords: Any) -> Any:

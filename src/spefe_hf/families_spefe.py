@@ -47,7 +47,7 @@ def as_bias(allowed: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def within_reach(allowed: torch.Tensor, reach: int) -> torch.Tensor:
-    """(batch, 1, 1 or rows, rows) keys -> (batch, 1, rows, rows). Padding sees itself, so that it sees something."""
+    """Those of the (batch, 1, 1 or rows, rows) keys that are near. Padding sees at least itself."""
     distance = (count_up(allowed, 3) - count_up(allowed, 3)[:, None]).abs()
     return (allowed & (distance <= reach)) | (distance == 0)
 

@@ -11,6 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
+STAGING = ".saving-"  # how the name of a folder starts while a save is under way in it
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 
 
@@ -19,7 +20,7 @@ def staged(folder: str | os.PathLike) -> Iterator[Path]:
     """A place to write to, whose files go into `folder` only if the block succeeds."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".saving-", dir=folder) as name:
+    with TemporaryDirectory(prefix=STAGING, dir=folder) as name:
         try:
             yield Path(name)
         except SafetensorError as error:

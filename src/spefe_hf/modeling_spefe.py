@@ -139,9 +139,9 @@ class SpefeForSentimentRegression(PreTrainedModel):
 
         # Eq. 9: one encoder for all streams, and a pooler for each. (batch, streams, hidden)
         encoded = encoder.upper(streams, present, read=answers.masked)
-        pooled = torch.stack(
-            [pool(encoded[:, at, 0]) for at, pool in enumerate(self.poolers.values())], 1
-        ).tanh()
+        firsts = encoded[:, :, 0].unbind(1)
+        pooled = torch.stack([self.poolers[name](firsts[at]) for at, name in enumerate(self.poolers)], 1)
+        pooled = pooled.tanh()
 
         # Section 3.3. The text's vector stands in for a stream that is missing or is another clip's.
         genuine = answers.genuine(present)
@@ -152,9 +152,8 @@ class SpefeForSentimentRegression(PreTrainedModel):
         loss = terms = None
         if labels is not None:
             task = task_loss(logits, labels, config.get_targets(), config.task_loss)
-            terms = token_losses(self, encoded, present, answers) | alignment_losses(
-                self, pooled, present, answers
-            )
+            terms = token_losses(self, encoded, present, answers)
+            terms |= alignment_losses(self, pooled, present, answers)
             loss = task + config.fusion_loss_weight * sum(terms.values()) / len(streams)
             terms = {name: term.detach() for name, term in ({"task": task} | terms).items()}
 
@@ -169,16 +168,9 @@ class SpefeForSentimentRegression(PreTrainedModel):
         self, joined: torch.Tensor, window_weights: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Each clip's vector and its logits, without autocast: bf16 would round scores to steps of 1/64."""
-        device = joined.device.type
-        with (
-            torch.autocast(device, enabled=False)
-            if torch.amp.is_autocast_available(device)
-            else nullcontext()
-        ):
+        with nullcontext() if joined.is_meta else torch.autocast(joined.device.type, enabled=False):
             joined = joined.to(next(self.score.parameters(), joined).dtype)
-            if (
-                window_weights is not None
-            ):  # the score is linear in this vector, so this averages the windows' scores
+            if window_weights is not None:  # the score is linear, so this averages the windows' scores
                 joined = window_weights.to(joined.dtype) @ joined
             steps = self.score(functional.dropout(joined, self.config.dropout, self.training)).float()
         slices = output_slices(self.config.get_targets())

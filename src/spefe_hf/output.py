@@ -86,7 +86,8 @@ def writing(folder: Path) -> Iterator[None]:
         in_torch = re.search("PytorchStreamWriter|unexpected pos|iostream", str(error))
         if not (number or in_torch or re.search("I/O error|os error", str(error))):
             raise
-        cause = os.strerror(number) if number else "a file could not be written whole" if in_torch else error
+        reason = "a file could not be written whole" if in_torch else error.__cause__ or error
+        cause = os.strerror(number) if number else reason
         raise OSError(
             f"Cannot write to {folder}: {cause}. Mend that, and repeat the command: finished work is kept, "
             "and a run resumes from its last whole checkpoint."

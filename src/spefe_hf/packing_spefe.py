@@ -6,12 +6,14 @@ call the function here through transformers' `AttentionInterface`, with a `Plan`
 
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
@@ -29,6 +31,8 @@ _PAIRS_FOR_A_GROUP = 8000
 _PAIRS_FOR_ONE_MASK = 128 * 128  # up to here, one mask over all packed rows costs less than regrouping them
 # A CPU compiles a kernel for each shape that it has not met lately, so shapes are rounded up to these.
 _ROW_MULTIPLE, _LENGTH_MULTIPLE = 16, 8
+# All but cuDNN's, which makes a new plan for each shape, and an epoch has hundreds.
+_CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _round_up(count: int, multiple: int) -> int:
@@ -107,7 +111,10 @@ def attend(
     def within(query: Any, key: Any, value: Any, mask: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
         # Only CUDA's fused kernels have dropout, and the CPU's has a slower backward pass than products.
         if not output_attentions and (query.is_cuda or not module.training):
-            output = functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scaling)
+            with sdpa_kernel(_CUDA_KERNELS) if query.is_cuda else nullcontext():
+                output = functional.scaled_dot_product_attention(
+                    query, key, value, mask, dropout, scale=scaling
+                )
             return output.transpose(1, 2), None
         mask = query.new_zeros(()) if mask is None else mask
         bias = as_bias(mask, query.dtype) if mask.dtype == torch.bool else mask.to(query.dtype)

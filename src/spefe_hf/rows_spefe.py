@@ -81,7 +81,7 @@ def split_windows(batch: Batch, limit: int, cut: bool) -> tuple[Batch, torch.Ten
 
     first = inner * place // count
     last = (inner * (place + 1) // count - first + 1).clamp(max=limit - 1)  # its position in the window
-    width = torch.sym_min(length, limit) if torch.compiler.is_exporting() else limit
+    width = limit if torch.jit.is_tracing() else min(length, limit)  # a trace would fix the comparison
     position = torch.arange(width, device=inner.device)
     token = torch.where(position >= last, inner + 1, (first + position) * (position > 0))
     text = Rows(text.take(clip, token).values, position <= last)

@@ -66,6 +66,10 @@ def test_the_command_writes_onnx_and_replaces_nothing_unasked(saved_model, batch
     model, path = AutoModel.from_pretrained(saved_model), tmp_path / "out" / "model.onnx"
     assert main(["export", str(saved_model), str(path)]) == 0
     assert_same(in_onnx_runtime(path), model, batches)
+    axes = {each.name: each.shape[:2] for each in onnxruntime.InferenceSession(path).get_inputs()}
+    assert [axes[name] for name in ("input_ids", "audio_mask", "video_values")] == [
+        ["batch", "tokens"], ["batch", "audio_steps"], ["batch", "video_steps"],
+    ]  # fmt: skip
     assert list(path.parent.iterdir()) == [path]
     assert str(Path(torch.__file__).parent).encode() not in (content := path.read_bytes())
     assert b"modeling_spefe.py" not in content
@@ -73,7 +77,7 @@ def test_the_command_writes_onnx_and_replaces_nothing_unasked(saved_model, batch
     assert main(["export", str(saved_model), str(path), "--int8"]) == 1
     assert "already exists" in capsys.readouterr().err
     assert main(["export", str(saved_model), str(path), "--int8", "--overwrite"]) == 0
-    assert_same(in_onnx_runtime(path), model, batches, tolerance=0.15)
+    assert_same(in_onnx_runtime(path), model, batches, tolerance=0.05)
     assert path.read_bytes() != content
 
 

@@ -7,14 +7,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from onnxruntime.quantization import quantize_dynamic
 from torch import nn
 
 from ..files_spefe import staged
@@ -51,13 +49,16 @@ def _made_up_batch(config: Any, clips: int, tokens: int, steps: int) -> dict[str
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser report on their own workings, which no user can act on."""
+    """The exporter and the quantiser report on their own workings, which no user can act on. Importing
+    the quantiser even sets up the root logger, unless that has a handler."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)
+        logging.root.removeHandler(placeholder)
 
 
 def _convert(model: Any) -> onnx.ModelProto:
@@ -87,14 +88,15 @@ def _convert(model: Any) -> onnx.ModelProto:
     return graph
 
 
-def _quantize(graph: onnx.ModelProto, model: Any, path: Path) -> None:
-    """The encoder's products and word embeddings in int8. The narrow layers around it save nothing."""
-    shapes = {weight.name: weight.dims for weight in graph.graph.initializer}
-    least = model.config.text_config.hidden_size
-    wide = {name for name, shape in shapes.items() if len(shape) == 2 and min(shape) >= least}
-    nodes = [node.name for node in graph.graph.node if node.op_type == "MatMul" and node.input[1] in wide]
-    graph.graph.ClearField("value_info")  # the quantiser infers shapes anew, and refuses any that differ
-    quantize_dynamic(graph, path, ["MatMul"], per_channel=True, nodes_to_quantize=nodes)
+def _quantize(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Weights and inputs of the products in int8, with a scale for each block of 128 values. With one scale
+    for a whole input, BERT's few huge activations would leave the rest almost no precision."""
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # see `_quietly`
+
+    in_int8 = nbits.DefaultWeightOnlyQuantConfig(block_size=128, is_symmetric=True, accuracy_level=4, bits=8)
+    quantizer = nbits.MatMulNBitsQuantizer(graph, algo_config=in_int8)
+    quantizer.process()
+    return quantizer.model.model
 
 
 def _largest_difference(model: Any, path: Path) -> float:
@@ -126,15 +128,12 @@ def export_onnx(model: Any, path: str | os.PathLike, *, int8: bool = False, over
         raise ValueError("Export needs the model in float32 on a CPU: call model.float().cpu() first.")
     if 4 * model.num_parameters() >= onnx.checker.MAXIMUM_PROTOBUF:
         raise ValueError("The model's weights are past the limit of 2 GB for one ONNX file.")
-    with _quietly(), staged(path.parent) as folder, TemporaryDirectory(dir=folder) as scratch:
-        graph, exact = _convert(model), Path(scratch, path.name)
-        onnx.save(graph, exact)
-        if (difference := _largest_difference(model, exact)) > TOLERANCE:
+    with _quietly(), staged(path.parent) as folder:
+        onnx.save(graph := _convert(model), draft := folder / path.name)
+        if (difference := _largest_difference(model, draft)) > TOLERANCE:
             raise ValueError(
                 f"The exported graph's scores are up to {difference:.2g} from the model's, so it was not "
                 "written. This is a fault of spefe_hf or of the exporter, not of the model."
             )
         if int8:
-            _quantize(graph, model, folder / path.name)
-        else:
-            exact.rename(folder / path.name)
+            onnx.save(_quantize(graph), draft)

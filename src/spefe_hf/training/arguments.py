@@ -84,4 +84,8 @@ class SpefeTrainingArguments(TrainingArguments):
         self.bf16 = bool(self.bf16) or (not chosen and has_fast_bf16(device))
         if self.fp16 is None:
             self.fp16 = not chosen and not self.bf16 and device.type == "cuda"
+        copies_ahead = device.type == "cuda" and self.dataloader_pin_memory
+        # Otherwise the host would wait for the GPU at each batch.
+        if copies_ahead and self.accelerator_config is None:
+            self.accelerator_config = {"non_blocking": True}
         super().__post_init__()

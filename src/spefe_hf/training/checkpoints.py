@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from ..figures_spefe import read_object
+from ..files_spefe import STAGING
 from .files import holds_model, model_files
 
 _TRAINER_FILES = (
@@ -43,6 +45,8 @@ def remove_checkpoint(folder: Path) -> None:
         files.append(folder / "README.md")  # PEFT's
     for file in files:
         file.unlink(missing_ok=True)
+    for cut_short in folder.glob(f"{STAGING}*"):
+        shutil.rmtree(cut_short)
     with suppress(OSError):
         folder.rmdir()
 

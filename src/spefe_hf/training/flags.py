@@ -30,9 +30,8 @@ def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
     """Keywords for `run_training`: only those that were given, so that the preset supplies the rest."""
     parser = _Parser(SpefeTrainingArguments, allow_abbrev=False, conflict_handler="resolve")  # type: ignore[arg-type]
     add_training_flags(parser)
-    for name in sorted(
-        MODEL_FIELDS - {"targets"} | PROCESSOR_FIELDS | {"frozen_layers"}
-    ):  # owners check them
+    # Any value is taken here, since the config, the processor and the arguments check their own.
+    for name in sorted(MODEL_FIELDS - {"targets"} | PROCESSOR_FIELDS | {"frozen_layers"}):
         parser.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, type=parse_value)
     for action in parser._actions:
         action.default = argparse.SUPPRESS

@@ -168,10 +168,11 @@ def run_training(
     args = SpefeTrainingArguments(output_dir=str(output), **select(settings, TRAINER_FIELDS))
     recorded = _recorded(settings, output)
     identity = recorded | {"data": data_hash, "processes": args.world_size}
+    # The hash covers the rows, and not their scale.
     if source.get("label_range") not in (
         None,
         [SENTIMENT.low, SENTIMENT.high],
-    ):  # the hash is of the rows alone
+    ):
         identity["label_range"] = source["label_range"]
     is_main = args.process_index == 0
 
