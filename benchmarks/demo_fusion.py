@@ -1,6 +1,6 @@
 """Does a preset use voice and face? Trains it and its text-only control on the synthetic demo.
 
-    python benchmarks/demo_fusion.py fast base paper
+    python benchmarks/demo_fusion.py fast
 
 Prints a table row for each: validation MAE, the control's, and the model's with a modality withheld.
 Finished runs are kept in runs/demo-fusion and are not repeated.
@@ -13,18 +13,12 @@ from pathlib import Path
 from spefe_hf import load_sentiment_dataset, run_training
 from spefe_hf.evaluation.scoring import load_pipeline, score_split
 
-SHORTENED = {
-    "base": {"num_train_epochs": 5, "learning_rate": 3e-5},
-    # The first ten of the paper's hundred epochs, at the very learning rates that they have in the whole run.
-    "paper": {"max_steps": 600, "warmup_steps": 6000},
-}
-
 
 def validation_mae(preset: str, name: str, withheld: list[list[str]], **settings: object) -> list[float]:
     folder = Path("runs/demo-fusion", name)
     if not (folder / "results.json").exists():
         with contextlib.redirect_stdout(sys.stderr):
-            run_training("demo", preset, folder, **SHORTENED.get(preset, {}), **settings)
+            run_training("demo", preset, folder, **settings)
     pipe, split = load_pipeline(folder, dtype="float32"), load_sentiment_dataset("demo")["validation"]
     return [score_split(pipe, split.remove_columns(gone), "validation").metrics["mae"] for gone in withheld]
 

@@ -29,7 +29,6 @@ from spefe_hf.output import write_json
 
 MODELS = {"media": {}, "text_only": {"audio_dim": None, "video_dim": None}}
 VALIDATION_VIDEOS = 2
-RECIPE = {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "learning_rate": 1e-4, "seed": 0}
 
 
 def make_folds(videos: list[str], count: int) -> list[dict[str, list[str]]]:
@@ -74,7 +73,7 @@ def run_steps(args: argparse.Namespace, clips: Dataset, folds: list[dict[str, li
         for name, settings in MODELS.items():
             if not (folder / name / "results.json").exists():
                 yield
-                run_training(data, "fast", folder / name, disable_tqdm=True, **RECIPE, **settings)
+                run_training(data, "fast", folder / name, disable_tqdm=True, seed=0, **settings)
         pipes = cache(partial(lambda folder, name: load_pipeline(folder / name, dtype="float32"), folder))
         for video in fold["left_out"]:
             if not (scores := folder / f"scores-{video}.json").exists():

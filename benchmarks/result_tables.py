@@ -28,6 +28,7 @@ MAIN = {
 }
 HARDENED = {"`base`, hardened": "mosi-base/hardened"}
 MISSING = {"`base`": MAIN["`base`"], **HARDENED, "`fast`": MAIN["`fast`"]}
+ENCODERS = {"DistilBERT": "mosi-distilbert/full", "ModernBERT-base": "mosi-modernbert/full"}
 HEADLINE = ("mae", "corr", "acc2_non0")
 
 Record = dict[str, Any]
@@ -77,13 +78,6 @@ def comparison(study: str, split: str) -> str:
     return markdown_table(["Variant", *header], rows)
 
 
-def sweep() -> str:
-    """One line, since a single seed gives no spread and no interval worth showing."""
-    values = study_cells("mosi-ablations/alpha.md", "Validation", "Variant")
-    alphas = [name.partition("=")[2] or "0" for name in values]
-    return markdown_table(["alpha", *alphas], [["MAE", *(own["mae"] for own in values.values())]])
-
-
 TABLES: dict[str, Callable[[], str]] = {
     "headline": lambda: means(MAIN, HEADLINE, lambda run: run["test"]),
     "test": lambda: means(MAIN | HARDENED, SENTIMENT_COLUMNS, lambda run: run["test"]),
@@ -92,12 +86,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "text-only": lambda: comparison("mosi-base/text-only.md", "Test"),
     "missing": lambda: means(MISSING, HEADLINE, lambda run: run["missing_input"]["test"]),
     "missing-validation": lambda: means(MISSING, HEADLINE, lambda run: run["missing_input"]["validation"]),
-    "ablations": lambda: comparison("mosi-ablations/ablations.md", "Validation"),
     "stream-losses": lambda: comparison("mosi-paper/stream-losses.md", "Validation"),
-    "alpha": sweep,
-    "mosei": lambda: means(
-        {"`fast`, text only, 2 epochs": "mosei-fast/full"}, SENTIMENT_COLUMNS, lambda run: run["validation"]
-    ),
+    "encoders": lambda: means(ENCODERS, HEADLINE, lambda run: run["validation"]),
 }
 
 

@@ -45,11 +45,10 @@ def test_the_hardened_row_is_base_with_the_built_in_studys_change():
         assert hardened["identity"] == plain["identity"] | change
 
 
-@pytest.mark.parametrize(("name", "source"), [("mosi", "mosi"), ("mosei", "mosei/label.csv")])
-def test_each_record_gives_its_metrics_again_from_the_labels(real_data, name, source):
-    data = load_sentiment_dataset(real_data / source)
+def test_each_record_gives_its_metrics_again_from_the_labels(real_data):
+    data = load_sentiment_dataset(real_data / "mosi")
     labels, digest = {name: split["label"][:] for name, split in data.items()}, dataset_hash(data)
-    for run in records(f"{name}-*/*"):
+    for run in records("mosi-*/*"):
         assert run["data"]["sha256"] == digest
         for split, scores in run["scores"].items():
             assert sentiment_metrics(scores, labels[split]) == pytest.approx(run[split], abs=1e-6)
