@@ -23,7 +23,7 @@ def write_channels(path, channels, rate=SAMPLE_RATE):
 def write_tracks(path, *sounds):
     with av.open(str(path), "w") as container:
         streams = [container.add_stream("pcm_s16le", rate=SAMPLE_RATE, layout="mono") for _ in sounds]
-        streams[0].disposition = av.stream.Disposition.default
+        streams[0].disposition = av.stream.Disposition.default.value
         for stream, sound in zip(streams, sounds, strict=True):
             frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
             frame.sample_rate, frame.pts = SAMPLE_RATE, 0

@@ -54,7 +54,9 @@ def test_torch_compile_makes_one_graph(tiny_backbone, model, processor, batches)
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert_same(lambda batch: compiled(**batch).logits, model, batches[:2])
 
-    training = without_dropout(build_model(tiny_backbone, hardening=0.5, modality_dropout=0.2)).train()
+    training = without_dropout(
+        build_model(tiny_backbone, hardening=0.5, modality_dropout=0.2, max_text_length=8)
+    ).train()
     losses = []
     for run in (training, torch.compile(training, fullgraph=True, backend="eager")):
         torch.manual_seed(0)

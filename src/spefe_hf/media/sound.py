@@ -13,6 +13,7 @@ from .decoding import audio_stream, check_duration, iter_frames, open_container
 SAMPLE_RATE = 16_000
 CLOCK_TOLERANCE = 0.1  # seconds by which sound may stray from its timestamps before it is put back on them
 MIX_SECONDS = 2  # how the channels are mixed is decided anew after this long
+MOST_MIXED_CHANNELS = 8  # of more, some releases of FFmpeg drop those that they take for ceiling speakers
 LEAST_MIX_POWER = 0.2  # of the loudest channel's. A mix that is weaker has lost the sound.
 
 
@@ -87,6 +88,7 @@ class _Resampler:
     def resample(self, frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
         apart = [block.to_ndarray().reshape(block.samples, -1).T for block in self._apart.resample(frame)]
         mixed = [np.zeros_like(block[:1]) for block in apart]
-        with suppress(av.ArgumentError):  # FFmpeg mixes only the layouts that it knows
-            mixed = [block.to_ndarray() for block in self._mixed.resample(frame)] or mixed
+        if frame is None or len(frame.layout.channels) <= MOST_MIXED_CHANNELS:
+            with suppress(av.FFmpegError):  # FFmpeg mixes only the layouts that it knows
+                mixed = [block.to_ndarray() for block in self._mixed.resample(frame)] or mixed
         return (np.nan_to_num(np.vstack(rows)) for rows in zip(mixed, apart, strict=True))

@@ -69,12 +69,9 @@ def _read_text(path: Path) -> str:
         raise TranscriptError(f"{path} is past the limit of 10 MB for a transcript. Cut it into parts.")
     content = path.read_bytes()
     try:
-        text = content.decode(encoding_of([content]))
+        return content.decode(encoding_of([content]))
     except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise TranscriptError(f"{path} is not text. Save the transcript as UTF-8.")
-    return text
+        raise TranscriptError(f"{path} is not text. Save the transcript as UTF-8.") from None
 
 
 def _parse_subtitles(text: str, webvtt: bool) -> list[Cue]:
