@@ -44,7 +44,7 @@ def _in_workplace(workplace, monkeypatch):
 
 def run_example(monkeypatch, name, *arguments):
     monkeypatch.setattr(sys, "argv", [name, *arguments])
-    runpy.run_path(str(ROOT / "examples" / name))
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
 def test_predict(monkeypatch, capsys):
