@@ -78,7 +78,7 @@ def write_recording(monkeypatch):
     Path("review.srt").write_text("1\n00:00:00,000 --> 00:00:02,000\nI loved it.\n")
 
 
-@pytest.mark.parametrize("page", filter(python_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
 def test_snippets(page, tiny_backbone, monkeypatch, capsys):
     """With the tiny encoder for every real one, and the demo for MOSI."""
     code = re.sub(ENCODERS, Path(tiny_backbone).as_posix(), python_in(page)).replace('"mosi"', '"demo"')

@@ -90,8 +90,8 @@ def plan_attention(queries: np.ndarray, keys: np.ndarray) -> Plan | torch.Tensor
     filled = np.flatnonzero(np.concatenate(query_slots.real, axis=None))
     restore = np.zeros(sizes[0], dtype=np.int64)
     restore[query_slots.rows.numpy()[filled]] = filled
-    allowed = [torch.from_numpy(real[:, None, None, :]) for real in key_slots.real]
-    return Plan(query_slots, key_slots, allowed, torch.from_numpy(restore))
+    masks = [torch.from_numpy(real[:, None, None, :]) for real in key_slots.real]
+    return Plan(query_slots, key_slots, masks, torch.from_numpy(restore))
 
 
 def attend(
